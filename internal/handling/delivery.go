@@ -1,0 +1,75 @@
+// Package handling is the channel between the subscriber and middleware. A Nack
+// carries no reason, so each message's context holds a Delivery in which middleware
+// reads the facts and leaves its verdict.
+package handling
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+// Source is the subscription that a delivery comes from.
+type Source struct {
+	Store   *store.Store
+	Group   string
+	Pattern string
+	// Database identifies the database of the subscription: see store.DatabaseID.
+	Database string
+	// MaxAttempts and Backoff are the subscriber's policy for a bare Nack. Middleware
+	// falls back on them. A negative MaxAttempts is unlimited.
+	MaxAttempts int
+	Backoff     func(attempt int) time.Duration
+	// Stopping is closed when the subscription begins to shut down.
+	Stopping <-chan struct{}
+}
+
+// Delivery is one run of one message.
+type Delivery struct {
+	Source *Source
+	// Row is the message as stored. It must not be changed.
+	Row   *store.Claimed
+	Fence store.Fence
+	// Queued is the time from the message's publish, or due time, to this run.
+	Queued time.Duration
+
+	verdict atomic.Pointer[Verdict]
+}
+
+// Attempt counts this run, from 1.
+func (d *Delivery) Attempt() int { return d.Row.Attempts + 1 }
+
+// Verdict says what a Nack means.
+type Verdict = store.Failure
+
+// SetVerdict records what the coming Nack means. An Ack ignores it.
+func (d *Delivery) SetVerdict(v Verdict) { d.verdict.Store(&v) }
+
+// Verdict returns the last verdict set, or nil.
+func (d *Delivery) Verdict() *Verdict { return d.verdict.Load() }
+
+// Stopping reports whether the subscription is shutting down.
+func (d *Delivery) Stopping() bool {
+	select {
+	case <-d.Source.Stopping:
+		return true
+	default:
+		return false
+	}
+}
+
+type contextKey struct{}
+
+// With returns a context that carries the delivery.
+func With(ctx context.Context, d *Delivery) context.Context {
+	return context.WithValue(ctx, contextKey{}, d)
+}
+
+// From returns the delivery that ctx carries, or nil for a message that came from
+// another subscriber.
+func From(ctx context.Context) *Delivery {
+	d, _ := ctx.Value(contextKey{}).(*Delivery)
+	return d
+}

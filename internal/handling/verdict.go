@@ -1,0 +1,78 @@
+package handling
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/watermill-outbox/outbox/internal/limits"
+)
+
+// The causes with which the subscriber cancels a message's context. Watermill's
+// middleware recognises a cancellation only if it wraps the context's own error.
+var (
+	ErrLeaseLost = fmt.Errorf("outbox: the lease on this message was lost: %w", context.Canceled)
+	ErrShutdown  = fmt.Errorf("outbox: the subscriber is shutting down: %w", context.Canceled)
+	ErrTimeout   = fmt.Errorf("outbox: the handler ran past the subscriber's HandlerTimeout: %w", context.DeadlineExceeded)
+)
+
+// Kind is what a VerdictError asks for.
+type Kind int
+
+// The kinds of VerdictError.
+const (
+	Permanent  Kind = iota // dead at once
+	Unroutable             // dead at once, without blocking its key
+	RetryAfter             // retried after Delay
+	Snooze                 // run again after Delay, with no attempt spent
+)
+
+// VerdictError is an error by which a handler decides its message's fate.
+type VerdictError struct {
+	Kind  Kind
+	Delay time.Duration
+	Err   error
+}
+
+func (e *VerdictError) Error() string { return e.Err.Error() }
+func (e *VerdictError) Unwrap() error { return e.Err }
+
+// Judge turns the error of a run into a verdict. The message's own limit overrides
+// maxAttempts, and a negative limit is none.
+func (d *Delivery) Judge(err error, maxAttempts int, backoff func(attempt int) time.Duration) Verdict {
+	v := Verdict{Error: limits.CleanError(err.Error()), Spend: true}
+	asked, _ := errors.AsType[*VerdictError](err)
+	switch {
+	case asked != nil && asked.Kind == Snooze:
+		v.Spend, v.Delay = false, asked.Delay
+	case asked != nil && asked.Kind != RetryAfter:
+		v.Dead, v.Unblock = true, asked.Kind == Unroutable
+	case d.Exceeds(d.Attempt(), maxAttempts):
+		v.Dead = true
+	case asked != nil:
+		v.Delay = asked.Delay
+	default:
+		v.Delay = backoff(d.Attempt())
+	}
+	v.Delay = max(v.Delay, 0)
+	return v
+}
+
+// Exceeds reports whether a message that has spent this many attempts has none left.
+func (d *Delivery) Exceeds(spent, maxAttempts int) bool {
+	if d.Row.MaxAttempts > 0 {
+		maxAttempts = d.Row.MaxAttempts
+	}
+	return maxAttempts >= 0 && spent >= maxAttempts
+}
+
+// JudgeCrashes returns the verdict on a message that took its worker down on its last
+// attempt, and must not run again. It returns false for any other.
+func (d *Delivery) JudgeCrashes(maxAttempts int) (Verdict, bool) {
+	if !d.Row.Culprit() || !d.Exceeds(d.Row.Attempts, maxAttempts) {
+		return Verdict{}, false
+	}
+	return Verdict{Dead: true, Error: fmt.Sprintf(
+		"lease expired on the last of %d attempts: this message seems to crash or freeze its worker", d.Row.Attempts)}, true
+}

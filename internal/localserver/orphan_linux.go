@@ -1,0 +1,6 @@
+package localserver
+
+import "syscall"
+
+// dieWithParent stops the server if we crash before we can.
+func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGQUIT }

@@ -1,0 +1,7 @@
+//go:build unix && !linux
+
+package localserver
+
+import "syscall"
+
+func dieWithParent(*syscall.SysProcAttr) {}

@@ -1,0 +1,76 @@
+package scheduler
+
+import "time"
+
+// Patience is how long a message may wait in a worker before it is given back. Call
+// Shed about this often while any message is Waiting.
+const Patience = 5 * horizon
+
+// Waiting is the number of messages held and not started.
+func (s *Scheduler) Waiting() int { return s.waiting }
+
+// Shed gives back what waits behind slow handlers, so that it neither takes the room
+// of other keys nor is hoarded while another worker is idle.
+func (s *Scheduler) Shed(now time.Time) {
+	for _, l := range s.lanes {
+		if l.stuck(now) {
+			s.giveBackFollowers(l)
+		}
+	}
+	// The oldest is first in the queue, or second behind a suspect that jumped it.
+	for _, item := range s.ready[:min(len(s.ready), 2)] {
+		if now.Sub(item.since) >= Patience {
+			s.pace.slowedDown()
+			s.giveBackReady()
+			return
+		}
+	}
+}
+
+func (l *lane) stuck(now time.Time) bool {
+	return l.running && now.Sub(l.head.since) >= Patience
+}
+
+// giveBackReady gives back the messages that wait only for a free handler, with their
+// followers.
+func (s *Scheduler) giveBackReady() {
+	for _, item := range s.ready {
+		s.giveBackWaiting(item)
+		if l := item.lane; l != nil {
+			l.head = nil
+			s.giveBackFollowers(l)
+		}
+	}
+	s.ready = nil
+}
+
+// GiveBackAll gives back every message that has not started.
+func (s *Scheduler) GiveBackAll() {
+	s.giveBackReady()
+	for _, l := range s.lanes {
+		s.giveBackFollowers(l)
+	}
+}
+
+func (s *Scheduler) giveBackFollowers(l *lane) {
+	for _, item := range l.followers {
+		s.giveBackWaiting(item)
+	}
+	l.followers = nil
+}
+
+func (s *Scheduler) giveBackWaiting(item *Item) {
+	s.waiting--
+	s.waitingBytes -= item.Size()
+	if item.Suspect() {
+		s.suspects--
+	}
+	s.giveBack(item)
+}
+
+func (s *Scheduler) giveBack(item *Item) {
+	s.givenBack = append(s.givenBack, item)
+	if item.lane != nil {
+		item.lane.returning++
+	}
+}

@@ -1,0 +1,45 @@
+package scheduler
+
+import "time"
+
+// horizon is how much work a worker holds for each handler, by the time it takes.
+const horizon = 100 * time.Millisecond
+
+// pace estimates how many messages of one lane are worth holding: as many as a handler
+// gets through within the horizon, and no more than tend to succeed in a row, because
+// a failure gives back all that follow it.
+type pace struct {
+	average time.Duration // of a handler's run; 0 before the first
+	streak  int
+	most    int
+}
+
+func newPace(most int) pace { return pace{streak: most, most: most} }
+
+func (p *pace) run() int {
+	if p.average == 0 {
+		return 1
+	}
+	return min(1+int(horizon/p.average), p.streak)
+}
+
+func (p *pace) observe(took time.Duration) {
+	// One very slow run must not stop prefetching for long.
+	took = min(max(took, time.Microsecond), 2*horizon)
+	if p.average == 0 {
+		p.average = took
+	}
+	p.average += (took - p.average) / 32
+}
+
+// slowedDown forgets an estimate that running handlers have proved too hopeful.
+func (p *pace) slowedDown() { p.average = 2 * horizon }
+
+func (p *pace) succeeded() { p.streak = min(p.streak+1, p.most) }
+
+// interrupted notes a failure that gave back this many followers.
+func (p *pace) interrupted(followers int) {
+	if followers > 0 {
+		p.streak = max(min(p.streak, p.run())/2, 2)
+	}
+}

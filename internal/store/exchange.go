@@ -1,0 +1,137 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Failure is what becomes of a message whose run did not succeed.
+type Failure struct {
+	Error string
+	// Spend is true if the run counts as an attempt.
+	Spend bool
+	// Delay is the wait before the next run, unless the message is Dead.
+	Delay time.Duration
+	Dead  bool
+	// Unblock frees the key of a dead message, whatever the subscription's mode.
+	Unblock bool
+}
+
+// Results is what a worker reports in an exchange.
+type Results struct {
+	Acks []int64
+	// GivenBack lists the deliveries that leave the lease unfinished. Those without an
+	// entry in Failures are released as they were.
+	GivenBack []int64
+	Failures  map[int64]Failure
+	// Holding is true if the worker holds anything else, and Lanes lists where.
+	Holding bool
+	Lanes   []string
+	// FullLanes are those of Lanes to which nothing may be added.
+	FullLanes []string
+}
+
+// Demand is what a worker asks for in an exchange. The SQL type demand explains it.
+type Demand struct {
+	Room    int
+	Bytes   int64
+	Run     int
+	Slots   int
+	Suspect bool
+}
+
+// Exchange is one call of the SQL function exchange.
+type Exchange struct {
+	Lease     int64
+	Claim     int64
+	Known     int64
+	LeaseTime time.Duration
+	Notify    bool
+	// Admit is how many messages to read from the log, leased or not.
+	Admit int
+	Results
+	Demand
+}
+
+// Reply is the outcome of an exchange.
+type Reply struct {
+	// Lost means that the lease is gone, and that nothing was stored or taken.
+	Lost   bool
+	Paused bool
+	// Claimed holds the newly leased messages, each lane in order.
+	Claimed []Claimed
+	// Stalled lists the deliveries that could not be given back yet.
+	Stalled []int64
+	// More means that the log has more to admit.
+	More bool
+	// Contended means that most of what was admitted had to queue behind held lanes.
+	Contended bool
+	// NextDue is the wait until something admitted can be leased, or nil if nothing can.
+	NextDue *time.Duration
+}
+
+const exchangeQuery = `
+	select * from @schema@.exchange(
+		$1::integer, $2::boolean, $3::boolean,
+		row($4::bigint, $5::bigint, $6::integer, $7::bigint, $8::integer, $9::integer, $10::boolean),
+		$11::integer, $12::bigint, $13::bigint * interval '1 microsecond', $14::boolean,
+		coalesce($15::bigint[], '{}'), coalesce($16::bigint[], '{}'), $17::text::jsonb,
+		$18::boolean, coalesce($19::text[], '{}'), coalesce($20::text[], '{}'))`
+
+// Exchange stores a worker's results and leases its next messages. After an error the
+// outcome is unknown: send the results again with the next Claim and the same Known.
+func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscription, x *Exchange) (Reply, error) {
+	failures, err := encodeFailures(x.Failures)
+	if err != nil {
+		return Reply{}, err
+	}
+	var (
+		reply                Reply
+		status               string
+		ids                  []int64
+		attempts, suspicions []int32
+		waitMicroseconds     *int64
+	)
+	err = s.readCommitted(ctx, pool, exchangeQuery, []any{
+		sub.ID, sub.Serial, sub.DeadBlocks,
+		x.Lease, x.Claim, x.Room, x.Bytes, x.Run, x.Slots, x.Suspect,
+		x.Admit, x.Known, microseconds(x.LeaseTime), x.Notify,
+		x.Acks, x.GivenBack, failures,
+		x.Holding, x.Lanes, x.FullLanes,
+	}, &status, &ids, &attempts, &suspicions, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds)
+	if err != nil {
+		return Reply{}, err
+	}
+	reply.Lost, reply.Paused = status == "lost", status == "paused"
+	if waitMicroseconds != nil {
+		reply.NextDue = new(time.Duration(min(*waitMicroseconds, (24*time.Hour).Microseconds())) * time.Microsecond)
+	}
+
+	reply.Claimed = make([]Claimed, len(ids))
+	for i, id := range ids {
+		reply.Claimed[i].ID = id
+	}
+	for i := range attempts {
+		reply.Claimed[i].Attempts, reply.Claimed[i].Suspicion = int(attempts[i]), int(suspicions[i])
+	}
+	return reply, s.fetch(ctx, pool, ids, reply.Claimed)
+}
+
+func encodeFailures(failures map[int64]Failure) (string, error) {
+	type verdict struct {
+		Error   string `json:"error"`
+		Spend   bool   `json:"spend"`
+		Delay   int64  `json:"delay_us"`
+		Dead    bool   `json:"dead"`
+		Unblock bool   `json:"unblock"`
+	}
+	verdicts := make(map[int64]verdict, len(failures))
+	for id, f := range failures {
+		verdicts[id] = verdict{f.Error, f.Spend, microseconds(f.Delay), f.Dead, f.Unblock}
+	}
+	text, err := json.Marshal(verdicts)
+	return string(text), err
+}

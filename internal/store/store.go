@@ -1,0 +1,96 @@
+// Package store holds every query. The functions that they call, with the invariants
+// that those keep, are in the migrations of package schema.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// DefaultSchema is the PostgreSQL schema of an installation that names none.
+const DefaultSchema = "outbox"
+
+// Version is the number of the last migration that this code needs.
+const Version = 1
+
+// The name goes into function bodies and string literals, so it is kept plain. Its
+// length leaves room for the prefix of the notification channel.
+var schemaName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,48}$`)
+
+// Store is one installation: a PostgreSQL schema. It holds no connection.
+type Store struct {
+	name     string
+	replacer *strings.Replacer
+	rendered sync.Map // query text to its rendering
+}
+
+// New returns the store in the named schema, or in DefaultSchema for "".
+func New(schema string) (*Store, error) {
+	if schema == "" {
+		schema = DefaultSchema
+	}
+	if !schemaName.MatchString(schema) {
+		return nil, fmt.Errorf("schema name %q must be 1 to 48 ASCII letters, digits, underscores or hyphens", schema)
+	}
+	return &Store{
+		name:     schema,
+		replacer: strings.NewReplacer("@schema@", pgx.Identifier{schema}.Sanitize(), "@name@", schema),
+	}, nil
+}
+
+// Name is the schema's name.
+func (s *Store) Name() string { return s.name }
+
+// Channel is where the installation's wake-ups are sent. The payload is a topic.
+func (s *Store) Channel() string { return "outbox:" + s.name }
+
+// Render replaces @schema@ with the quoted schema, and @name@ with its bare name.
+func (s *Store) Render(text string) string { return s.replacer.Replace(text) }
+
+// sql renders a constant query, once.
+func (s *Store) sql(query string) string {
+	cached, ok := s.rendered.Load(query)
+	if !ok {
+		cached, _ = s.rendered.LoadOrStore(query, s.Render(query))
+	}
+	text, _ := cached.(string)
+	return text
+}
+
+// SQLSTATE codes, PostgreSQL's and those that the migrations raise.
+const (
+	codeNoSchema   = "3F000"
+	codeNoTable    = "42P01"
+	codeNoFunction = "42883"
+	codeMoved      = "OB001"
+	codeLeaseLost  = "OB004"
+)
+
+// sqlState returns the SQLSTATE of an error from either driver, or "".
+func sqlState(err error) string {
+	var coded interface{ SQLState() string }
+	if errors.As(err, &coded) {
+		return coded.SQLState()
+	}
+	return ""
+}
+
+func isMissing(err error) bool {
+	code := sqlState(err)
+	return code == codeNoSchema || code == codeNoTable || code == codeNoFunction
+}
+
+const remedy = `run schema.Migrate or "outbox migrate"`
+
+// explain adds the remedy to an error caused by a missing or old schema.
+func (s *Store) explain(err error) error {
+	if isMissing(err) {
+		return fmt.Errorf("schema %q is missing or too old: %s: %w", s.name, remedy, err)
+	}
+	return err
+}

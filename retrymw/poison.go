@@ -1,0 +1,39 @@
+package retrymw
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/meta"
+)
+
+const poisonTimeout = 30 * time.Second
+
+// poison publishes a copy of a dead letter, if so configured.
+func (r *run) poison(reason string) error {
+	// A subscription whose pattern matches the poison topic would otherwise loop.
+	if r.config.PoisonPublisher == nil || r.delivery.Row.Topic == r.config.PoisonTopic {
+		return nil
+	}
+	// The run's context may have timed out, and its transaction has rolled back.
+	ctx, cancel := context.WithTimeout(outbox.WithoutTx(context.WithoutCancel(r.ctx)), poisonTimeout)
+	defer cancel()
+
+	poisoned := r.msg.Copy()
+	poisoned.SetContext(ctx)
+	// With its key, the copy would wait behind the dead letter itself in such a subscription.
+	delete(poisoned.Metadata, meta.Key)
+	poisoned.Metadata.Set(middleware.ReasonForPoisonedKey, reason)
+	poisoned.Metadata.Set(middleware.PoisonedTopicKey, r.delivery.Row.Topic)
+	poisoned.Metadata.Set(middleware.PoisonedHandlerKey, message.HandlerNameFromCtx(ctx))
+	poisoned.Metadata.Set(middleware.PoisonedSubscriberKey, message.SubscriberNameFromCtx(ctx))
+	if err := r.config.PoisonPublisher.Publish(r.config.PoisonTopic, poisoned); err != nil {
+		return fmt.Errorf("retrymw: publish to poison topic %q: %w", r.config.PoisonTopic, err)
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+// Package retrymw is middleware that turns a handler's error into a stored retry or a
+// dead letter.
+//
+// A Router tells a subscriber only that a message failed. This middleware tells it why,
+// and what to do: it records the error, or a panic with its stack, and applies a backoff
+// and the verdicts [outbox.Permanent], [outbox.RetryAfter] and [outbox.Snooze]. The
+// waiting happens in the database, so it holds no handler and survives a restart.
+//
+// Add it first, so that it is outermost and sees the errors of other middleware.
+package retrymw
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/limits"
+)
+
+// New returns the middleware. On a message from another subscriber, which has nowhere to
+// store a retry, it only turns a panic into an error.
+func New(config Config) (message.HandlerMiddleware, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	return func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			// Inner middleware may leave another context on the message, a cancelled one too.
+			ctx := msg.Context()
+			d := handling.From(ctx)
+			if d == nil {
+				return recovering(h, msg)
+			}
+			return (&run{config: &config, ctx: ctx, delivery: d, msg: msg}).handle(h)
+		}
+	}, nil
+}
+
+func recovering(h message.HandlerFunc, msg *message.Message) (produced []*message.Message, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			produced, err = nil, fmt.Errorf("panic: %v\n\n%s", value, debug.Stack())
+		}
+	}()
+	return h(msg)
+}
+
+// run is one pass of one message through the middleware.
+type run struct {
+	config   *Config
+	ctx      context.Context
+	delivery *handling.Delivery
+	msg      *message.Message
+	took     time.Duration
+}
+
+func (r *run) handle(h message.HandlerFunc) ([]*message.Message, error) {
+	if verdict, dead := r.delivery.JudgeCrashes(r.maxAttempts()); dead {
+		return nil, r.fail(errors.New(verdict.Error), verdict)
+	}
+	began := time.Now()
+	produced, err := recovering(h, r.msg)
+	r.took = time.Since(began)
+	if err == nil {
+		if len(produced) > 0 {
+			// The Router publishes these after all middleware, and nacks if it cannot.
+			r.delivery.SetVerdict(r.judge(errors.New("the Router could not publish the handler's returned messages: see its log")))
+		}
+		r.notify(r.config.Hooks.Delivered, Event{})
+		return produced, nil
+	}
+
+	switch cause := context.Cause(r.ctx); {
+	case errors.Is(cause, handling.ErrLeaseLost), errors.Is(err, handling.ErrLeaseLost):
+		r.notify(r.config.Hooks.Failed, Event{Err: outbox.ErrLeaseLost})
+		return nil, err
+	case errors.Is(cause, handling.ErrShutdown), r.delivery.Stopping() && errors.Is(err, context.Canceled):
+		return nil, err // with no verdict, the subscriber releases the message
+	case errors.Is(cause, handling.ErrTimeout) && !errors.Is(err, cause):
+		err = fmt.Errorf("%w: %w", cause, err)
+	}
+	return nil, r.fail(err, r.judge(err))
+}
+
+func (r *run) maxAttempts() int { return cmp.Or(r.config.MaxAttempts, r.delivery.Source.MaxAttempts) }
+
+func (r *run) backoff(attempt int) time.Duration {
+	if r.config.Backoff != nil {
+		return r.config.Backoff(attempt)
+	}
+	return r.delivery.Source.Backoff(attempt)
+}
+
+func (r *run) judge(err error) handling.Verdict {
+	return r.delivery.Judge(err, r.maxAttempts(), r.backoff)
+}
+
+// fail records the verdict, and returns the error for the Router.
+func (r *run) fail(err error, verdict handling.Verdict) error {
+	if verdict.Dead {
+		if poisonErr := r.poison(verdict.Error); poisonErr != nil {
+			err = fmt.Errorf("%w; %w", poisonErr, err)
+			verdict = handling.Verdict{Error: limits.CleanError(err.Error()), Spend: true, Delay: r.backoff(r.delivery.Attempt())}
+		}
+	}
+	r.delivery.SetVerdict(verdict)
+
+	switch {
+	case verdict.Dead:
+		r.notify(r.config.Hooks.Dead, Event{Err: err})
+	case verdict.Spend:
+		r.notify(r.config.Hooks.Failed, Event{Err: err, RetryIn: verdict.Delay})
+	default:
+		r.notify(r.config.Hooks.Failed, Event{Err: err, RetryIn: verdict.Delay, Snoozed: true})
+		return snoozed{err}
+	}
+	return err
+}
+
+// snoozed passes for a cancellation, which a Router nacks without logging an error.
+type snoozed struct{ error }
+
+func (s snoozed) Unwrap() []error { return []error{s.error, context.Canceled} }
+
+func (r *run) notify(hook func(Event), event Event) {
+	if hook != nil {
+		event.Message, event.Queued, event.Duration = r.msg, r.delivery.Queued, r.took
+		event.Delivery, _ = outbox.DeliveryFrom(r.ctx)
+		hook(event)
+	}
+}

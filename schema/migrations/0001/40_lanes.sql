@@ -1,0 +1,58 @@
+-- The functions here need the subscription's row lock.
+
+-- parked_head is the first delivery of a lane that no worker holds.
+create function @schema@.parked_head(p_subscription integer, p_lane text) returns setof @schema@.deliveries
+language sql stable as $$
+    select * from @schema@.deliveries d
+    where d.subscription_id = p_subscription and d.lane = p_lane collate "C" and d.lane <> '' and d.state <> 'leased'
+    order by d.position
+    limit 1
+$$;
+
+-- has_parked_lanes spares the probes for each lane when no lane has a queue.
+create function @schema@.has_parked_lanes(p_subscription integer) returns boolean
+language plpgsql stable as $$
+begin
+    perform from @schema@.deliveries
+    where subscription_id = p_subscription and lane <> '' and state <> 'leased'
+    order by lane
+    limit 1;
+    return found;
+end $$;
+
+-- held_lanes lists the lanes that any lease of the subscription holds.
+create function @schema@.held_lanes(p_subscription integer) returns text[]
+language sql stable as $$
+    select array(select unnest(lanes) from @schema@.leases where subscription_id = p_subscription)
+$$;
+
+-- promote makes the first delivery of each lane due, if it was waiting, except in
+-- the lanes that are still held. Whoever frees a lane must call it.
+create function @schema@.promote(p_subscription integer, p_lanes text[], p_held text[]) returns void
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
+begin
+    update @schema@.deliveries
+    set state = 'due'
+    where subscription_id = p_subscription and message_id = any (array(
+        select head.message_id
+        from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
+        cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
+        where head.state = 'waiting'));
+end $$;
+
+-- parked_state is the state in which a delivery leaves a lease or enters unleased.
+create function @schema@.parked_state(lane text) returns @schema@.delivery_state
+language sql immutable as $$
+    select case when lane = '' then 'due'::@schema@.delivery_state else 'waiting' end
+$$;
+
+-- park queues arrivals at the tails of their lanes, after p_position.
+create function @schema@.park(p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[]) returns void
+language plpgsql as $$
+begin
+    insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state)
+    select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, @schema@.parked_state(a.lane)
+    from unnest(p_arrivals) with ordinality a;
+    perform @schema@.promote(p_subscription, array(select lane from unnest(p_arrivals)), @schema@.held_lanes(p_subscription));
+end $$;

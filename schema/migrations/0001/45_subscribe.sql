@@ -1,0 +1,144 @@
+-- check_sequence fails if new messages would get ids that a cursor has passed.
+create function @schema@.check_sequence(p_given bigint, p_needed bigint) returns void
+language plpgsql as $$
+begin
+    if p_given < p_needed then
+        raise exception 'the message id sequence is at %, behind id %, as after a move by logical replication: run "outbox cutover" or "select @schema@.cutover()"',
+            p_given, p_needed using errcode = 'OB002';
+    end if;
+end $$;
+
+-- highest_known_id is the highest message id in the log or in a cursor.
+create function @schema@.highest_known_id() returns bigint
+language sql stable as $$
+    select greatest(0, (select max(id) from @schema@.messages), (select max(last_id) from @schema@.subscriptions))
+$$;
+
+-- adopt_cluster notices that the data has moved to another cluster, where its
+-- transaction ids mean nothing, and starts a new epoch with a floor above them.
+create function @schema@.adopt_cluster() returns void
+language plpgsql as $$
+declare
+    v_settings   @schema@.settings;
+    v_cluster    bigint := (select system_identifier from pg_control_system());
+    v_known      bigint;
+    v_floor      bigint;
+    v_publishers text[];
+begin
+    select * into v_settings from @schema@.settings;
+    if v_settings.cluster = v_cluster and not exists (
+        select from @schema@.subscriptions
+        where epoch = v_settings.epoch and pg_snapshot_xmax(seen) > pg_snapshot_xmax(pg_current_snapshot())
+    ) then
+        return;
+    end if;
+    v_known := @schema@.highest_known_id();
+    v_floor := @schema@.last_message_id();
+    perform @schema@.check_sequence(v_floor, v_known);
+
+    -- Nothing at or below the floor may commit later. Outwait the transactions that
+    -- are publishing now, without taking a lock that new ones would queue behind.
+    loop
+        v_publishers := array(
+            select virtualtransaction from pg_locks
+            where locktype = 'relation' and mode = 'RowExclusiveLock' and pid is distinct from pg_backend_pid()
+              and database = (select oid from pg_database where datname = current_database())
+              and relation = '@schema@.messages'::regclass
+              and (v_publishers is null or virtualtransaction = any (v_publishers)));
+        exit when v_publishers = '{}';
+        perform pg_sleep(0.02);
+    end loop;
+
+    update @schema@.settings set cluster = v_cluster, floor_id = v_floor, epoch = epoch + 1
+    where epoch = v_settings.epoch;
+end $$;
+
+-- adopt_cursor brings a cursor into the current epoch. It first admits, once, what
+-- the old cursor still owed: its stragglers, and rows that were published into
+-- gaps below it while the sequence was behind.
+create function @schema@.adopt_cursor(p_subscription integer) returns void
+language plpgsql as $$
+declare
+    v_settings @schema@.settings;
+    s          @schema@.subscriptions;
+    v_owed     @schema@.arrival[];
+begin
+    select * into s from @schema@.subscriptions where id = p_subscription for update;
+    select * into v_settings from @schema@.settings;
+    if s.id is null or s.epoch = v_settings.epoch then
+        return;
+    end if;
+    v_owed := array(
+        select @schema@.arrival_of(m, s.serial)
+        from @schema@.messages m
+        where m.id <= s.last_id and (not @schema@.admitted(s, m.id, m.xid) or m.published_at > s.moved_at)
+          and @schema@.matches(s.pattern, m.topic)
+          and not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)
+        order by m.published_at > s.moved_at, m.id);
+    perform @schema@.park(s.id, s.last_position, v_owed);
+
+    s.last_position := s.last_position + cardinality(v_owed);
+    s.epoch := v_settings.epoch;
+    s.floor_id := v_settings.floor_id;
+    s.seen := pg_current_snapshot();
+    s.target := null;
+    s.resume_xid := null;
+    s.resume_id := null;
+    s.moved_at := clock_timestamp();
+    perform @schema@.save_cursor(s);
+end $$;
+
+-- cutover completes a move by logical replication, which does not carry sequences.
+-- It returns the id that the next message will follow. Running it again is harmless.
+create function @schema@.cutover() returns bigint
+language plpgsql set lock_timeout = '5s' as $$
+begin
+    lock table @schema@.messages, @schema@.subscriptions in exclusive mode;
+    perform setval('@schema@.messages_id_seq', greatest(1, @schema@.last_message_id(), @schema@.highest_known_id()));
+    perform setval('@schema@.subscriptions_id_seq', greatest(
+        (select last_value from @schema@.subscriptions_id_seq), (select max(id) from @schema@.subscriptions)));
+    perform @schema@.adopt_cluster();
+    return @schema@.last_message_id();
+end $$;
+
+-- check_modes refuses a worker whose modes are not those of the subscription.
+create function @schema@.check_modes(s @schema@.subscriptions, p_serial boolean, p_dead_blocks boolean) returns void
+language plpgsql as $$
+begin
+    if (s.serial, s.dead_blocks) <> (p_serial, p_dead_blocks) then
+        raise exception 'the subscription of group % to % has Serial=% and SkipDead=%, but this subscriber has Serial=% and SkipDead=%: match it, or change it with "outbox subscription change"',
+            quote_literal(s.consumer_group), quote_literal(s.pattern),
+            s.serial::text, (not s.dead_blocks)::text, p_serial::text, (not p_dead_blocks)::text
+            using errcode = 'OB003';
+    end if;
+end $$;
+
+-- subscribe returns the id of a subscription, creating it if need be.
+create function @schema@.subscribe(
+    p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_from_newest boolean,
+    out subscription_id integer, out created boolean
+)
+language plpgsql as $$
+declare
+    s          @schema@.subscriptions;
+    v_settings @schema@.settings;
+    v_last_id  bigint := 0;
+begin
+    created := false;
+    select * into s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
+    if not found then
+        perform @schema@.adopt_cluster();
+        -- Waits for a retention batch, whose deletions this cursor must not see half done.
+        select * into v_settings from @schema@.settings for share;
+        if p_from_newest then
+            v_last_id := @schema@.last_message_id();
+        end if;
+        insert into @schema@.subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, seen, epoch, floor_id)
+        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
+        on conflict (consumer_group, pattern) do nothing;
+        created := found;
+        select * into strict s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
+    end if;
+    perform @schema@.check_modes(s, p_serial, p_dead_blocks);
+    subscription_id := s.id;
+end $$;

@@ -1,0 +1,174 @@
+// Package subscriber delivers the outbox's messages to a Watermill Router.
+//
+// Each message reaches every matching subscription at least once. Messages with the same
+// key run one at a time, in publish order, across all workers of a subscription; other
+// keys run beside them. A Nack is retried after a backoff that is stored in the
+// database, and ends as a dead letter.
+//
+// The subscribers on one pool share up to five connections of their own, made with the
+// pool's settings: four for their work and one that listens. So handlers that use up
+// the pool cannot cost a lease.
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+const (
+	registerTimeout = time.Minute
+	countTimeout    = 3 * time.Second
+)
+
+// Subscriber is a [message.Subscriber] and a [message.SubscribeInitializer] on the
+// outbox. It is cheap, and holds nothing until Subscribe is called.
+type Subscriber struct {
+	pool   *pgxpool.Pool
+	config Config
+	store  *store.Store
+	logger watermill.LoggerAdapter
+
+	mu      sync.Mutex // orders close against workers.Add
+	open    context.Context
+	close   context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// New returns a Subscriber. It does not contact the database.
+func New(pool *pgxpool.Pool, config Config, logger watermill.LoggerAdapter) (*Subscriber, error) {
+	if pool == nil {
+		return nil, errors.New("subscriber: the pool is nil")
+	}
+	config, err := config.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("subscriber: %w", err)
+	}
+	st, err := store.New(config.Schema)
+	if err != nil {
+		return nil, fmt.Errorf("subscriber: %w", err)
+	}
+	if logger == nil {
+		logger = watermill.NopLogger{}
+	}
+	s := &Subscriber{pool: pool, config: config, store: st, logger: logger}
+	s.open, s.close = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// SubscribeInitialize creates the subscription without consuming. From then on its
+// messages are kept until it has handled them.
+func (s *Subscriber) SubscribeInitialize(topic string) error {
+	_, _, err := s.register(context.Background(), topic)
+	return err
+}
+
+// Subscribe delivers the messages of a topic, or of a pattern in which * stands for any
+// run of characters. It fails if the database cannot be reached now. After that, the
+// channel stays open through every database error, until ctx ends or Close is called.
+//
+// A message's context has the values of ctx. It is cancelled when the message is
+// settled, its lease is lost, or HandlerTimeout or ShutdownGrace runs out.
+func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	s.mu.Lock()
+	if s.open.Err() != nil {
+		s.mu.Unlock()
+		return nil, errors.New("subscriber: closed")
+	}
+	s.workers.Add(1)
+	s.mu.Unlock()
+
+	ctx, cancel := context.WithCancel(ctx)
+	unlink := context.AfterFunc(s.open, cancel)
+	done := func() {
+		unlink()
+		cancel()
+		s.workers.Done()
+	}
+
+	sub, database, err := s.register(ctx, topic)
+	if err != nil {
+		done()
+		return nil, err
+	}
+	w, err := newWorker(ctx, s, sub, database)
+	if err != nil {
+		done()
+		return nil, fmt.Errorf("subscriber: %w", err)
+	}
+	go func() {
+		defer done()
+		w.run()
+	}()
+	return w.out, nil
+}
+
+// register returns the subscription to a topic, and the ID of its database.
+func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscription, string, error) {
+	if topic == "" {
+		return nil, "", errors.New("subscriber: the topic is empty")
+	}
+	if err := limits.CheckText("the topic", topic, limits.Topic); err != nil {
+		return nil, "", fmt.Errorf("subscriber: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
+	defer cancel()
+
+	if err := s.store.CheckVersion(ctx, store.Pgx(s.pool)); err != nil {
+		return nil, "", fmt.Errorf("subscriber: %w", err)
+	}
+	database, err := store.DatabaseID(ctx, store.Pgx(s.pool))
+	if err != nil {
+		return nil, "", fmt.Errorf("subscriber: identify the database: %w", err)
+	}
+	sub := &store.Subscription{Group: s.config.ConsumerGroup, Pattern: topic, Serial: s.config.Serial, DeadBlocks: !s.config.SkipDead}
+	created, err := s.store.Subscribe(ctx, s.pool, sub, s.config.StartAtNewest)
+	if err != nil {
+		return nil, "", fmt.Errorf("subscriber: subscribe to %q: %w", topic, err)
+	}
+	if created {
+		s.announce(ctx, sub)
+	}
+	return sub, database, nil
+}
+
+// announce logs a new subscription. A mistyped group name replays all retained
+// messages, and this line is how an operator finds out.
+func (s *Subscriber) announce(ctx context.Context, sub *store.Subscription) {
+	fields := logFields(sub)
+	fields["earlier_messages"] = int64(0)
+	if !s.config.StartAtNewest {
+		ctx, cancel := context.WithTimeout(ctx, countTimeout)
+		defer cancel()
+		n, err := s.store.CountMatching(ctx, s.pool, sub.Pattern)
+		fields["earlier_messages"] = n
+		if err != nil {
+			fields["earlier_messages"] = "not counted: " + err.Error()
+		}
+	}
+	s.logger.Info("Created a subscription", fields)
+}
+
+func logFields(sub *store.Subscription) watermill.LogFields {
+	return watermill.LogFields{"consumer_group": sub.Group, "pattern": sub.Pattern}
+}
+
+// Close stops every subscription and waits for it. Messages that have not started go
+// back at once, handlers in progress get ShutdownGrace, and their results are stored
+// before the channels close. It leaves the pool open, and may be called many times.
+func (s *Subscriber) Close() error {
+	s.mu.Lock()
+	s.close()
+	s.mu.Unlock()
+	s.workers.Wait()
+	return nil
+}

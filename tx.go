@@ -1,0 +1,59 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/watermill-outbox/outbox/internal/txctx"
+)
+
+// ErrNoTx reports that a transaction was needed and the context carries none.
+var ErrNoTx = errors.New("outbox: no transaction in the context: use outbox.WithTx, or the middleware of package inboxmw in a handler")
+
+// WithTx returns a context that carries tx. A message with this context, or a job
+// enqueued with it, is published in tx. Once tx has ended, such a publish fails.
+func WithTx(ctx context.Context, tx pgx.Tx) context.Context {
+	return txctx.With(ctx, txctx.OfPgx(tx))
+}
+
+// WithSQLTx is [WithTx] for database/sql.
+func WithSQLTx(ctx context.Context, tx *sql.Tx) context.Context {
+	return txctx.With(ctx, txctx.OfSQL(tx))
+}
+
+// WithoutTx returns a context that hides the transaction of ctx, for a publish that
+// must commit by itself or goes to another database.
+func WithoutTx(ctx context.Context) context.Context {
+	return txctx.With(ctx, nil)
+}
+
+// Tx returns the pgx transaction that ctx carries. In a handler under the middleware
+// of package inboxmw, that is the handler's transaction, which begins on first use
+// and commits with the ack: the handler must neither commit it nor roll it back.
+func Tx(ctx context.Context) (pgx.Tx, error) {
+	tx, err := carried(ctx)
+	if err == nil && tx.Pgx == nil {
+		err = errors.New("outbox: the context carries a database/sql transaction: use outbox.SQLTx")
+	}
+	return tx.Pgx, err
+}
+
+// SQLTx is [Tx] for database/sql.
+func SQLTx(ctx context.Context) (*sql.Tx, error) {
+	tx, err := carried(ctx)
+	if err == nil && tx.SQL == nil {
+		err = errors.New("outbox: the context carries a pgx transaction: use outbox.Tx")
+	}
+	return tx.SQL, err
+}
+
+func carried(ctx context.Context) (txctx.Tx, error) {
+	source := txctx.From(ctx)
+	if source == nil {
+		return txctx.Tx{}, ErrNoTx
+	}
+	return source.Tx(ctx)
+}
