@@ -1,0 +1,55 @@
+# PG_BIN, if set, is the directory of the PostgreSQL programs that the tests, the demo
+# and the benchmarks start.
+
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+VERSION ?= $(shell git describe --tags --always 2>/dev/null || echo dev)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+REV ?= main
+
+# scripts/servers.sh unpacks into .cache/servers when it may not install.
+export PATH := $(PATH):/usr/sbin:$(CURDIR)/.cache/servers/bin
+
+.PHONY: help demo demo-ui test test-faults bench bench-quick lint compat dist servers postgres
+
+help: ## List the tasks
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
+
+demo: $(if $(DATABASE_URL),,postgres) ## Run the example shop, and check what it delivers
+	@go run ./examples/shop
+
+demo-ui: $(if $(DATABASE_URL),,postgres) ## Keep the shop running, with the dashboard
+	@go run ./examples/shop -ui
+
+test: servers ## Run the tests, on servers that they start
+	go test -race -count=1 -timeout 20m $(ARGS) ./...
+
+test-faults: postgres ## Run the fault suite
+	go test -tags faults -count=1 -timeout 0 -v ./internal/faults $(ARGS)
+
+bench: ## Measure beside River and watermill-sql
+	@scripts/servers.sh postgres redis
+	cd benchmarks && go run . $(ARGS)
+
+bench-quick: ## The same, smaller and once
+	@$(MAKE) --no-print-directory bench ARGS="-quick $(ARGS)"
+
+lint: .cache/bin/golangci-lint ## Vet and lint all code, tests too
+	go vet -tags faults ./...
+	.cache/bin/golangci-lint run --build-tags faults ./...
+	cd benchmarks && go vet ./... && ../.cache/bin/golangci-lint run ./...
+
+.cache/bin/golangci-lint: Makefile
+	GOBIN="$(CURDIR)/.cache/bin" go install $(GOLANGCI_LINT)
+	@touch $@
+
+compat: ## Fail if the Go API breaks programs written against git revision REV
+	@scripts/compat.sh "$(REV)"
+
+dist: ## Pack the committed source, and the command for each of PLATFORMS, into dist/
+	@scripts/dist.sh "$(VERSION)" $(PLATFORMS)
+
+servers: ## Install the servers that the tests start, if they are missing
+	@scripts/servers.sh postgres redis pgbouncer chromium
+
+postgres:
+	@scripts/servers.sh postgres
