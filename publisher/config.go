@@ -32,6 +32,11 @@ type Config struct {
 	// NoNotify sends no wake-ups, so that subscribers find messages at their next poll.
 	// Set it if the transaction will be prepared: PREPARE TRANSACTION refuses NOTIFY.
 	NoNotify bool
+
+	// Intercept, if set, runs in place of each Publish, and publishes by calling next.
+	// Unlike a decorator around the Publisher, it also applies after [Publisher.InTx]
+	// and [Publisher.InSQLTx]. Package tracing has one.
+	Intercept func(next message.Publisher, topic string, messages ...*message.Message) error
 }
 
 func (c Config) resolve() (Config, error) {

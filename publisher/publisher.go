@@ -87,6 +87,11 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	if len(messages) == 0 {
 		return nil
 	}
+	if intercept := p.config.Intercept; intercept != nil {
+		next := *p
+		next.config.Intercept = nil
+		return intercept(&next, topic, messages...)
+	}
 	rows, err := p.config.encode(topic, messages)
 	if err == nil {
 		err = p.append(topic, messages, rows)
