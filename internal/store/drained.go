@@ -1,0 +1,30 @@
+package store
+
+import "context"
+
+// One statement judges all the subscriptions, because a handler of one may publish to
+// another in the transaction that finishes its own message.
+const drainedQuery = `
+	select count(*) >= cardinality($2::text[]) and coalesce(bool_and(s.paused or not (
+		s.target is not null
+		or exists (select from @schema@.leases l where l.subscription_id = s.id)
+		or exists (
+			select from @schema@.deliveries d
+			where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) in (false, true)
+			  and d.due_at <= statement_timestamp())
+		or (select m.id from @schema@.messages m
+			where m.id > s.last_id and @schema@.matches(s.pattern, m.topic) order by m.id limit 1) is not null
+		or exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1))
+	)), true)
+	from @schema@.subscriptions s
+	where cardinality($2::text[]) = 0 or (s.consumer_group = $1::text and s.pattern = any ($2::text[]))`
+
+// Drained reports whether a group's subscriptions to these distinct patterns all exist
+// and have nothing to run now: each is paused, or has only messages that are dead, not
+// yet due, or behind one of those. With no pattern it asks about every subscription of
+// every group.
+func (s *Store) Drained(ctx context.Context, conn Conn, group string, patterns []string) (bool, error) {
+	var drained bool
+	err := conn.QueryRow(ctx, s.sql(drainedQuery), group, append([]string{}, patterns...)).Scan(&drained)
+	return drained, s.explain(err)
+}

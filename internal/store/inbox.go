@@ -1,0 +1,100 @@
+package store
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Record says that a consumer has handled a message.
+type Record struct {
+	Consumer  string
+	MessageID string
+}
+
+// Opening is how a handler's transaction starts.
+type Opening struct {
+	// IdleTimeout ends the session if the transaction waits this long for a statement.
+	// If it is not positive, the server's setting stands.
+	IdleTimeout time.Duration
+	// Record, if set, goes into the inbox.
+	Record *Record
+}
+
+const (
+	codeIdleTimeout = "25P03"
+
+	setIdleTimeout = `pg_catalog.set_config('idle_in_transaction_session_timeout', $1::text, true)`
+	insertRecord   = `insert into @schema@.inbox (consumer, message_id) `
+	claimQuery     = insertRecord + `values ($1::text, $2::text) on conflict do nothing`
+	// One statement does both, as database/sql cannot send two in one round trip.
+	openAndClaimQuery = insertRecord + `select $2::text, $3::text where ` + setIdleTimeout + ` is not null on conflict do nothing`
+)
+
+// opening returns the statement that follows BEGIN, or "". It counts a row unless the
+// record is a duplicate.
+func (s *Store) opening(o Opening) (query string, args []any) {
+	const longest = 1<<31 - 1 // milliseconds
+	idle := strconv.FormatInt(min(max(o.IdleTimeout.Milliseconds(), 1), longest), 10)
+	switch {
+	case o.IdleTimeout > 0 && o.Record != nil:
+		return s.sql(openAndClaimQuery), []any{idle, o.Record.Consumer, o.Record.MessageID}
+	case o.IdleTimeout > 0:
+		return "select " + setIdleTimeout, []any{idle}
+	case o.Record != nil:
+		return s.sql(claimQuery), []any{o.Record.Consumer, o.Record.MessageID}
+	}
+	return "", nil
+}
+
+// Open prepares a transaction that has just begun. It returns false if the record was
+// in the inbox already, and waits while another transaction is inserting it.
+func (s *Store) Open(ctx context.Context, conn Conn, o Opening) (first bool, err error) {
+	query, args := s.opening(o)
+	if query == "" {
+		return true, nil
+	}
+	rows, err := conn.Exec(ctx, query, args...)
+	return rows == 1 || o.Record == nil, s.explain(err)
+}
+
+// BeginAndOpen is BEGIN at READ COMMITTED and Open, in one round trip.
+func (s *Store) BeginAndOpen(ctx context.Context, conn *pgx.Conn, o Opening) (first bool, err error) {
+	var batch pgx.Batch
+	batch.Queue("begin isolation level read committed")
+	if query, args := s.opening(o); query != "" {
+		batch.Queue(query, args...)
+	}
+	results := conn.SendBatch(ctx, &batch)
+	first = true
+	if _, err := results.Exec(); err == nil && o.Record != nil {
+		tag, _ := results.Exec() // Close repeats the error
+		first = tag.RowsAffected() == 1
+	}
+	return first, s.explain(results.Close())
+}
+
+// FenceAndCommit is CommitDelivery and COMMIT in one round trip, so that a worker cannot
+// freeze between them. If the fence fails, the transaction is left open and aborted.
+func (s *Store) FenceAndCommit(ctx context.Context, conn *pgx.Conn, f Fence) error {
+	var batch pgx.Batch
+	query, args := s.CommitDelivery(f)
+	batch.Queue(query, args...)
+	batch.Queue("commit")
+	return conn.SendBatch(ctx, &batch).Close()
+}
+
+// DeliveryCommitted reports whether a handler's transaction has committed under the fence.
+func (s *Store) DeliveryCommitted(ctx context.Context, conn Conn, f Fence) (bool, error) {
+	const query = `select exists (
+		select from @schema@.deliveries
+		where subscription_id = $1::integer and message_id = $2::bigint and lease_id = $3::bigint and claim = $4::bigint and committed)`
+	var committed bool
+	err := conn.QueryRow(ctx, s.sql(query), f.Subscription, f.Message, f.Lease, f.Claim).Scan(&committed)
+	return committed, err
+}
+
+// IsIdleTimeout reports whether the server ended a session for Opening.IdleTimeout.
+func IsIdleTimeout(err error) bool { return sqlState(err) == codeIdleTimeout }
