@@ -1,0 +1,103 @@
+package forwarder
+
+import (
+	"time"
+
+	"github.com/watermill-outbox/outbox/internal/backoff"
+)
+
+const (
+	// tripAfter is how many messages must fail in a row for a destination to count as down.
+	tripAfter = 5
+	// firstProbe is the wait before the first probe. It doubles up to ProbeInterval.
+	firstProbe = 100 * time.Millisecond
+	// settleTime is how long after a message was parked the database may still not show it.
+	settleTime = 2 * time.Second
+)
+
+// circuit decides whether messages are sent or parked, for a destination or for one of its
+// topics. It is open during an outage. It reads no clock and has no lock of its own.
+type circuit struct {
+	// label begins the stored error of each message that it parks, and finds them again.
+	label string
+
+	failures int // of different messages, in a row
+	open     bool
+	openedAt time.Time
+	cause    string
+
+	probing bool
+	probes  int // failed since it opened
+	probeAt time.Time
+	// A message that has not failed before has a turn of its own, so that a few bad
+	// messages that opened the circuit cannot keep it open.
+	freshAt time.Time
+
+	parkedAt time.Time // of the latest message
+	sweep    sweep
+	nudgeAt  time.Time // no parked message is fetched for a probe before
+}
+
+// allows reports whether a message may be sent now.
+func (c *circuit) allows(now time.Time, fresh bool) bool {
+	return !c.open || c.probeDue(now) || (fresh && !c.probing && !now.Before(c.freshAt))
+}
+
+func (c *circuit) probeDue(now time.Time) bool {
+	return c.open && !c.probing && !now.Before(c.probeAt)
+}
+
+// begin notes an allowed send, and reports whether it is a probe.
+func (c *circuit) begin() bool {
+	if c.open {
+		c.probing = true
+	}
+	return c.open
+}
+
+// endProbe follows a probe, whatever its outcome.
+func (c *circuit) endProbe() { c.probing, c.nudgeAt = false, time.Time{} }
+
+// probeFailed puts off the next probe.
+func (c *circuit) probeFailed(now time.Time, fresh bool, limit time.Duration) {
+	c.probes++
+	next := now.Add(probeWait(c.probes+1, limit))
+	c.probeAt = later(c.probeAt, next)
+	if fresh {
+		c.freshAt = later(c.freshAt, next)
+	}
+}
+
+// trip opens the circuit, and allows no probe for hold. It reports whether it was closed.
+func (c *circuit) trip(now time.Time, hold, limit time.Duration) bool {
+	wasClosed := !c.open
+	if wasClosed {
+		c.open, c.openedAt, c.probes = true, now, 0
+		hold = max(hold, probeWait(1, limit))
+	}
+	c.probeAt, c.freshAt = later(c.probeAt, now.Add(hold)), later(c.freshAt, now.Add(hold))
+	return wasClosed
+}
+
+// succeeded notes a send that worked, and reports whether that closed the circuit. Only a
+// probe does: any other send began before the outage.
+func (c *circuit) succeeded(probe bool) bool {
+	c.failures = 0
+	if probe {
+		c.open = false
+	}
+	return probe
+}
+
+// probeWait lies between half of the doubled wait and all of it.
+func probeWait(n int, limit time.Duration) time.Duration {
+	wait := min(firstProbe<<min(n-1, 30), limit)
+	return wait/2 + backoff.FullJitter(wait/2, wait/2, 1)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,50 @@
+package forwarder
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/watermill-outbox/outbox/retrymw"
+	"github.com/watermill-outbox/outbox/subscriber"
+)
+
+// Config tunes a Forwarder. The zero value is valid.
+type Config struct {
+	// Subscriber configures the Forwarder's one subscription. Two fields differ from
+	// their use elsewhere: ConsumerGroup is "forwarder" by default, and Concurrency is
+	// the most messages in flight to each destination.
+	//
+	// Forwarders in one group share the messages, so they need the same routes.
+	Subscriber subscriber.Config
+
+	// Retry is the policy for messages that are themselves at fault, and holds the hooks.
+	// A message that waits out an outage is reported as Snoozed.
+	Retry retrymw.Config
+
+	// Middleware wraps the handling of every message, inside Retry. The first is outermost.
+	Middleware []message.HandlerMiddleware
+
+	// ProbeInterval is the longest wait between tries of a destination that is down, and
+	// so bounds how late its recovery is noticed. The default is 5s.
+	ProbeInterval time.Duration
+}
+
+// resolve fills in the defaults and checks what no other package does.
+func (c Config) resolve() (Config, error) {
+	c.Subscriber.ConsumerGroup = cmp.Or(c.Subscriber.ConsumerGroup, "forwarder")
+	c.Subscriber.Concurrency = cmp.Or(c.Subscriber.Concurrency, 32)
+	c.ProbeInterval = cmp.Or(c.ProbeInterval, 5*time.Second)
+	if n := c.Subscriber.Concurrency; n < 1 || n > maxConcurrency {
+		return c, fmt.Errorf("the Concurrency %d is outside the range 1 to %d", n, maxConcurrency)
+	}
+	if c.ProbeInterval < time.Millisecond {
+		return c, fmt.Errorf("ProbeInterval %s is below the minimum of 1ms", c.ProbeInterval)
+	}
+	return c, nil
+}
+
+// maxConcurrency is the most that a subscriber takes.
+const maxConcurrency = 100_000

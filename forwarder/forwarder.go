@@ -1,0 +1,190 @@
+// Package forwarder relays the outbox's messages to brokers, webhooks and local handlers.
+//
+// A Forwarder has one subscription, to every topic, and picks each message's destination
+// by its routes. So a key stays in order across destinations, and editing the routes
+// neither loses nor replays anything. A message is acked once its destination has it.
+//
+// An outage makes no dead letters. Messages for a destination that is down or hanging are
+// parked in the database, where they cost nothing, while one at a time probes it. They
+// resume when a probe succeeds, and other destinations carry on meanwhile.
+//
+// Any Watermill publisher can be a destination. The packages kafka, redis and webhook
+// below this one also carry the ordering key, and tell an outage from a bad message.
+package forwarder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/pattern"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/retrymw"
+	"github.com/watermill-outbox/outbox/subscriber"
+)
+
+// everyTopic is the pattern of the subscription.
+const everyTopic = "*"
+
+// Forwarder relays messages by its routes. It runs once: call one of [Forwarder.Run],
+// [Forwarder.Drain] and [Forwarder.AddTo].
+type Forwarder struct {
+	config     Config
+	logger     watermill.LoggerAdapter
+	routes     []route
+	middleware []message.HandlerMiddleware
+	source     *source
+	// sending holds the lanes that have a send in progress.
+	sending sync.Map
+}
+
+// route is a checked Route. With no sender it ignores its topics.
+type route struct {
+	match string
+	to    *sender
+}
+
+// New returns a Forwarder. It contacts neither the database nor any destination.
+func New(pool *pgxpool.Pool, routes []Route, config Config, logger watermill.LoggerAdapter) (*Forwarder, error) {
+	if logger == nil {
+		logger = watermill.NopLogger{}
+	}
+	f := &Forwarder{logger: logger}
+	if err := f.init(pool, routes, config); err != nil {
+		return nil, fmt.Errorf("forwarder: %w", err)
+	}
+	return f, nil
+}
+
+func (f *Forwarder) init(pool *pgxpool.Pool, routes []Route, config Config) (err error) {
+	if f.config, err = config.resolve(); err != nil {
+		return err
+	}
+	senders, err := f.addRoutes(routes)
+	if err != nil {
+		return err
+	}
+	retry, err := retrymw.New(config.Retry)
+	if err != nil {
+		return err
+	}
+	f.middleware = append([]message.HandlerMiddleware{retry}, config.Middleware...)
+
+	// However many destinations hang with all that they may hold, the rest have room.
+	subConfig := f.config.Subscriber
+	subConfig.Concurrency = min(subConfig.Concurrency*max(len(senders), 1), maxConcurrency)
+	sub, err := subscriber.New(pool, subConfig, f.logger)
+	if err != nil {
+		return err
+	}
+	st, err := store.New(subConfig.Schema)
+	if err != nil {
+		return err
+	}
+	f.source = newSource(sub, &resumer{pool: pool, store: st, config: &subConfig, senders: senders, logger: f.logger})
+	return nil
+}
+
+// addRoutes returns a sender for each destination.
+func (f *Forwarder) addRoutes(routes []Route) ([]*sender, error) {
+	if len(routes) == 0 {
+		return nil, errors.New("there are no routes, so every message would be a dead letter")
+	}
+	var senders []*sender
+	byDestination, names := map[*Destination]*sender{}, map[string]bool{}
+	for i, r := range routes {
+		if err := r.validate(); err != nil {
+			return nil, fmt.Errorf("route %d (%q): %w", i+1, r.Match, err)
+		}
+		if r.To != nil && byDestination[r.To] == nil {
+			if names[r.To.Name] {
+				return nil, fmt.Errorf("two destinations are named %q: rename one, or share one pointer between the routes", r.To.Name)
+			}
+			names[r.To.Name], byDestination[r.To] = true, newSender(*r.To, &f.config, f.logger)
+			senders = append(senders, byDestination[r.To])
+		}
+		f.routes = append(f.routes, route{match: r.Match, to: byDestination[r.To]})
+	}
+	return senders, nil
+}
+
+// AddTo makes the Forwarder a handler of router, which then starts and stops it. The
+// handler is named after the consumer group.
+//
+// The Router's own middleware sees a parked message as an error that wraps
+// [context.Canceled], and must pass it on. Watermill's Retry and PoisonQueue do not.
+func (f *Forwarder) AddTo(router *message.Router) {
+	router.AddConsumerHandler(f.config.Subscriber.ConsumerGroup, everyTopic, f.source, f.forward).AddMiddleware(f.middleware...)
+}
+
+// Running returns a channel that is closed once the Forwarder has subscribed.
+func (f *Forwarder) Running() <-chan struct{} { return f.source.running }
+
+// Run forwards on a Router of its own until ctx ends. Then it gives the sends in progress
+// the subscriber's ShutdownGrace, stores their results and returns nil. It fails only if
+// it cannot subscribe.
+func (f *Forwarder) Run(ctx context.Context) error {
+	// This timeout begins after the grace, so it waits only for calls that ignore their context.
+	router, err := message.NewRouter(message.RouterConfig{CloseTimeout: time.Second}, quiet{f.logger})
+	if err != nil {
+		return fmt.Errorf("forwarder: %w", err)
+	}
+	f.AddTo(router)
+	err = router.Run(ctx)
+	if err := errors.Join(err, f.source.Close()); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("forwarder: %w", err)
+	}
+	return nil
+}
+
+func (f *Forwarder) forward(msg *message.Message) error {
+	d := handling.From(msg.Context())
+	if d == nil {
+		return errors.New("forwarder: middleware replaced the message's context with one that is not derived from it")
+	}
+	for _, r := range f.routes {
+		switch {
+		case !pattern.Match(r.match, d.Row.Topic):
+		case r.to == nil:
+			return nil
+		default:
+			return f.inOrder(d, func() error { return r.to.send(msg, d) })
+		}
+	}
+	return &handling.VerdictError{Kind: handling.Unroutable, Err: fmt.Errorf(
+		"no route matches topic %q: add one that forwards or ignores it, then requeue the message", d.Row.Topic)}
+}
+
+// inOrder calls send unless an earlier send of the key is still in progress. The
+// subscriber hands out a key again if a call outlives its lease, and the old call must
+// not land after a newer message.
+func (f *Forwarder) inOrder(d *handling.Delivery, send func() error) error {
+	lane := d.Row.Key
+	if f.config.Subscriber.Serial {
+		lane = everyTopic
+	}
+	if lane == "" {
+		return send()
+	}
+	if _, busy := f.sending.LoadOrStore(lane, struct{}{}); busy {
+		return snooze(errors.New("an earlier send of this key has not returned"), min(time.Second, f.config.ProbeInterval))
+	}
+	defer f.sending.Delete(lane)
+	return send()
+}
+
+// quiet logs a Router's account of its own start and stop at debug level.
+type quiet struct{ watermill.LoggerAdapter }
+
+func (q quiet) Info(msg string, fields watermill.LogFields) { q.Debug(msg, fields) }
+
+func (q quiet) With(fields watermill.LogFields) watermill.LoggerAdapter {
+	return quiet{q.LoggerAdapter.With(fields)}
+}

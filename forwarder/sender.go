@@ -1,0 +1,145 @@
+package forwarder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/forwarding"
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/meta"
+	"github.com/watermill-outbox/outbox/publisher"
+)
+
+const defaultPublishTimeout = time.Minute
+
+// sender takes messages to one destination.
+type sender struct {
+	Destination
+	call   message.HandlerFunc
+	slots  *slots
+	health *health
+	logger watermill.LoggerAdapter
+}
+
+func newSender(d Destination, config *Config, logger watermill.LoggerAdapter) *sender {
+	logger = logger.With(watermill.LogFields{"destination": d.Name})
+	s := &sender{
+		Destination: d, logger: logger,
+		slots:  newSlots(config.Subscriber.Concurrency),
+		health: newHealth(d.Name, config.ProbeInterval, logger),
+	}
+	s.Topic = cmp.Or(s.Topic, topicPlaceholder)
+	handler := d.Handler
+	if handler == nil {
+		handler, s.Timeout = s.publish, cmp.Or(s.Timeout, defaultPublishTimeout)
+	}
+	s.call = func(msg *message.Message) ([]*message.Message, error) { return nil, handler(msg) }
+	for _, middleware := range slices.Backward(d.Middleware) {
+		s.call = middleware(s.call)
+	}
+	return s
+}
+
+// send returns nil if the destination has the message, and otherwise a verdict.
+func (s *sender) send(msg *message.Message, d *handling.Delivery) error {
+	err := s.try(msg, d)
+	if s.GiveUpAfter > 0 && d.Queued > s.GiveUpAfter && kindOf(err) == handling.Snooze {
+		return outbox.Permanent(fmt.Errorf("gave up after %s: %w", s.GiveUpAfter, err))
+	}
+	return err
+}
+
+func (s *sender) try(msg *message.Message, d *handling.Delivery) error {
+	ctx := msg.Context()
+	switch err := s.slots.acquire(ctx, d.Source.Stopping); {
+	case errors.Is(err, errStalled):
+		return s.health.parkStalled(time.Now())
+	case err != nil:
+		return err
+	}
+	defer s.slots.release()
+	if ctx.Err() != nil {
+		return context.Cause(ctx) // the key may be another worker's by now
+	}
+
+	a, err := s.health.begin(time.Now(), d.Row.ID, s.topicFor(d))
+	if err != nil {
+		return err
+	}
+	judged := false
+	defer func() {
+		if !judged { // a panic too
+			s.health.abandon(a)
+		}
+	}()
+
+	err = s.callInTime(ctx, msg)
+	_, outage := errors.AsType[*forwarding.OutageError](err)
+	switch kind := kindOf(err); {
+	case err == nil:
+		judged = true
+		s.health.succeeded(a)
+		return nil
+	case errors.Is(context.Cause(ctx), context.Canceled), s.Handler != nil && !outage:
+		return err
+	case kind == handling.Permanent, kind == handling.Unroutable, kind == handling.Snooze:
+		return fmt.Errorf("destination %q: %w", s.Name, err)
+	}
+	judged = true
+	verdict := s.health.fail(time.Now(), a, err)
+	if kindOf(verdict) == handling.Snooze { // which a Router does not log
+		s.logger.Error("A send failed, and will be repeated", err, watermill.LogFields{"topic": d.Row.Topic, "message_uuid": d.Row.UUID})
+	}
+	return verdict
+}
+
+func (s *sender) callInTime(ctx context.Context, msg *message.Message) error {
+	if s.Timeout > 0 {
+		bounded, cancel := context.WithTimeout(ctx, s.Timeout)
+		defer cancel()
+		msg.SetContext(bounded)
+		defer msg.SetContext(ctx)
+	}
+	_, err := s.call(msg)
+	return err
+}
+
+// publish sends a copy, since a publisher may keep, change or ack what it is given.
+func (s *sender) publish(msg *message.Message) error {
+	d := handling.From(msg.Context())
+	ctx := forwarding.WithOrigin(outbox.WithoutTx(msg.Context()), forwarding.Origin{Key: d.Row.Key, PublishedAt: d.Row.PublishedAt})
+	out := message.NewMessageWithContext(ctx, msg.UUID, msg.Payload)
+	out.Metadata = forwarding.Metadata(msg)
+	if key := d.Row.Key; key != "" {
+		if s.KeyMetadata != "" {
+			out.Metadata.Set(s.KeyMetadata, key)
+		}
+		if _, toOutbox := s.Publisher.(*publisher.Publisher); toOutbox {
+			out.Metadata.Set(meta.Key, key)
+		}
+	}
+	return s.Publisher.Publish(s.topicFor(d), out)
+}
+
+func (s *sender) topicFor(d *handling.Delivery) string {
+	return strings.ReplaceAll(s.Topic, topicPlaceholder, d.Row.Topic)
+}
+
+// noVerdict is the kind of an error that asks for nothing.
+const noVerdict handling.Kind = -1
+
+func kindOf(err error) handling.Kind {
+	if asked, ok := errors.AsType[*handling.VerdictError](err); ok {
+		return asked.Kind
+	}
+	return noVerdict
+}

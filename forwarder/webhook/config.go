@@ -1,0 +1,70 @@
+package webhook
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Config tunes a Publisher. The zero value is valid, and sends unsigned envelopes.
+type Config struct {
+	// Secrets sign each request, with one signature for each. To rotate a secret, list
+	// the new one beside the old until the receiver has changed over.
+	Secrets []string
+
+	// Scheme is the form of the signature. The default is [SchemeOutbox].
+	Scheme Scheme
+
+	// RawPayload sends the payload as the body, in place of an [Envelope]. The topic,
+	// key and metadata are then not sent.
+	RawPayload bool
+
+	// Headers are added to each request. Their values never appear in errors.
+	Headers http.Header
+
+	// Timeout limits a request, from connecting to the end of the reply. The default is 15s.
+	Timeout time.Duration
+
+	// MaxRetryAfter caps the wait that a reply's Retry-After can ask for. The default is 10m.
+	MaxRetryAfter time.Duration
+
+	// Transport makes the requests, for a private CA or a client certificate. The default
+	// reuses connections and honours HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+	Transport http.RoundTripper
+}
+
+var reservedHeaders = []string{
+	headerMessageID, headerSignature, headerStandardID, headerStandardTime, headerStandardSignature,
+	"Content-Length", "Transfer-Encoding",
+}
+
+// resolve fills in the defaults and checks the result.
+func (c Config) resolve() (Config, error) {
+	c.Timeout = cmp.Or(c.Timeout, 15*time.Second)
+	c.MaxRetryAfter = cmp.Or(c.MaxRetryAfter, 10*time.Minute)
+	if c.Timeout < 0 || c.MaxRetryAfter < 0 {
+		return c, fmt.Errorf("the Timeout (%s) and MaxRetryAfter (%s) may not be negative", c.Timeout, c.MaxRetryAfter)
+	}
+	headers := http.Header{}
+	for name, values := range c.Headers {
+		if !httpguts.ValidHeaderFieldName(name) {
+			// The name is not quoted, since it may be a whole header line.
+			return c, fmt.Errorf("a header's name of %d bytes is empty or has a space, colon or other character that HTTP forbids", len(name))
+		}
+		if slices.Contains(reservedHeaders, http.CanonicalHeaderKey(name)) {
+			return c, fmt.Errorf("header %s is set for each request and cannot be configured", name)
+		}
+		for _, value := range values {
+			if !httpguts.ValidHeaderFieldValue(value) {
+				return c, fmt.Errorf("the value of header %s has a line break or another control character", name)
+			}
+			headers.Add(name, value)
+		}
+	}
+	c.Headers = headers
+	return c, nil
+}

@@ -1,0 +1,123 @@
+package webhook
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Scheme is a way of signing requests. Both use HMAC-SHA256.
+type Scheme int
+
+const (
+	// SchemeOutbox sends "X-Outbox-Signature: t=<unix seconds>,v1=<hex signature>", over
+	// "{t}.{body}". The key is the secret's own bytes.
+	SchemeOutbox Scheme = iota
+	// SchemeStandard follows the Standard Webhooks specification, with the headers
+	// webhook-id, webhook-timestamp and webhook-signature. A secret is base64, usually
+	// after the prefix "whsec_".
+	SchemeStandard
+)
+
+const (
+	headerMessageID         = "X-Outbox-Message-Id"
+	headerSignature         = "X-Outbox-Signature"
+	headerStandardID        = "Webhook-Id"
+	headerStandardTime      = "Webhook-Timestamp"
+	headerStandardSignature = "Webhook-Signature"
+)
+
+// keys turns secrets into the keys of the HMAC.
+func (s Scheme) keys(secrets []string) ([][]byte, error) {
+	if s != SchemeOutbox && s != SchemeStandard {
+		return nil, fmt.Errorf("the Scheme %d is neither SchemeOutbox nor SchemeStandard", s)
+	}
+	keys := make([][]byte, len(secrets))
+	for i, secret := range secrets {
+		keys[i] = []byte(secret)
+		if s == SchemeStandard {
+			var err error
+			if keys[i], err = base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_")); err != nil {
+				return nil, fmt.Errorf("secret %d is not base64 after an optional whsec_, as Standard Webhooks requires", i+1)
+			}
+		}
+		if len(keys[i]) == 0 {
+			return nil, fmt.Errorf("secret %d is empty", i+1)
+		}
+	}
+	return keys, nil
+}
+
+// signed is what the headers of a request claim.
+type signed struct {
+	id         string
+	timestamp  string
+	signatures [][]byte
+}
+
+func (s Scheme) mac(key []byte, claim signed, body []byte) []byte {
+	h := hmac.New(sha256.New, key)
+	if s == SchemeStandard {
+		h.Write([]byte(claim.id + "."))
+	}
+	h.Write([]byte(claim.timestamp + "."))
+	h.Write(body)
+	return h.Sum(nil)
+}
+
+func (s Scheme) sign(header http.Header, keys [][]byte, id string, now time.Time, body []byte) {
+	claim := signed{id: id, timestamp: strconv.FormatInt(now.Unix(), 10)}
+	if s == SchemeStandard {
+		header.Set(headerStandardID, id)
+		header.Set(headerStandardTime, claim.timestamp)
+	}
+	var entries []string
+	for _, key := range keys {
+		if mac := s.mac(key, claim, body); s == SchemeStandard {
+			entries = append(entries, "v1,"+base64.StdEncoding.EncodeToString(mac))
+		} else {
+			entries = append(entries, "v1="+hex.EncodeToString(mac))
+		}
+	}
+	switch {
+	case len(entries) == 0:
+	case s == SchemeStandard:
+		header.Set(headerStandardSignature, strings.Join(entries, " "))
+	default:
+		header.Set(headerSignature, "t="+claim.timestamp+","+strings.Join(entries, ","))
+	}
+}
+
+// read skips the entries that it cannot use, so that later versions can add others.
+func (s Scheme) read(header http.Header) signed {
+	var claim signed
+	add := func(signature []byte, err error) {
+		if err == nil {
+			claim.signatures = append(claim.signatures, signature)
+		}
+	}
+	if s == SchemeStandard {
+		claim.id, claim.timestamp = header.Get(headerStandardID), header.Get(headerStandardTime)
+		for entry := range strings.FieldsSeq(header.Get(headerStandardSignature)) {
+			if text, ok := strings.CutPrefix(entry, "v1,"); ok && claim.id != "" {
+				add(base64.StdEncoding.DecodeString(text))
+			}
+		}
+		return claim
+	}
+	for entry := range strings.SplitSeq(header.Get(headerSignature), ",") {
+		switch name, text, _ := strings.Cut(strings.TrimSpace(entry), "="); name {
+		case "t":
+			claim.timestamp = text
+		case "v1":
+			add(hex.DecodeString(text))
+		}
+	}
+	return claim
+}

@@ -1,0 +1,78 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Snoozed selects the deliveries of a subscription that are first in their lanes, are
+// due within a time, and have a text in their last error.
+type Snoozed struct {
+	Group, Pattern string
+	Text           string
+	Within         time.Duration
+	// After resumes a search: it is the last due time of the call before.
+	After time.Time
+}
+
+// RunSnoozed makes up to limit deliveries due now, earliest first. It returns their
+// number and the latest due time that they had.
+func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snoozed, limit int, notify bool) (int, time.Time, error) {
+	// The search may pass over many other rows, so it runs before the lock is taken.
+	const search = `
+		select coalesce(array_agg(message_id), '{}'), coalesce(max(due_at), now())
+		from (
+			select message_id, due_at from @schema@.deliveries
+			where subscription_id = (select id from @schema@.subscriptions where consumer_group = $1::text and pattern = $2::text)
+			  and state = 'due' and (suspicion >= 2) = false
+			  and due_at >= greatest(now(), $3::timestamptz) and due_at <= now() + $4::bigint * interval '1 microsecond'
+			  and strpos(last_error, $5::text) > 0
+			order by due_at
+			limit $6::integer) found`
+	const update = `
+		with subscription as (
+			select id from @schema@.subscriptions where consumer_group = $1::text and pattern = $2::text for no key update
+		), changed as (
+			update @schema@.deliveries set due_at = least(due_at, clock_timestamp())
+			where message_id = any ($3::bigint[]) and subscription_id = (select id from subscription)
+			  and state::text = 'due' and strpos(last_error, $4::text) > 0
+			returning 1
+		)
+		select @schema@.wake($2::text) from (select from changed limit 1) one where $5::boolean`
+
+	var (
+		ids  []int64
+		last time.Time
+	)
+	err := pool.QueryRow(ctx, s.sql(search), which.Group, which.Pattern, which.After, which.Within.Microseconds(), which.Text, limit).Scan(&ids, &last)
+	if err == nil && len(ids) > 0 {
+		err = s.readCommitted(ctx, pool, update, []any{which.Group, which.Pattern, ids, which.Text, notify})
+	}
+	return len(ids), last, s.explain(err)
+}
+
+// NewestMessage returns the highest id of a committed message, or 0.
+func (s *Store) NewestMessage(ctx context.Context, pool *pgxpool.Pool) (int64, error) {
+	var id int64
+	err := pool.QueryRow(ctx, s.sql(`select coalesce(max(id), 0) from @schema@.messages`)).Scan(&id)
+	return id, s.explain(err)
+}
+
+// CaughtUp reports whether a subscription has admitted the messages up to an id, and has
+// none of them running or ready to run.
+func (s *Store) CaughtUp(ctx context.Context, pool *pgxpool.Pool, group, pattern string, upTo int64) (drained, paused bool, err error) {
+	const query = `
+		select s.last_id >= $3::bigint and s.target is null
+			and not exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1))
+			and not exists (
+				select from @schema@.deliveries d
+				where d.subscription_id = s.id and d.message_id <= $3::bigint
+				  and (d.state = 'leased' or (d.state = 'due' and d.due_at <= now()))),
+			s.paused
+		from @schema@.subscriptions s
+		where s.consumer_group = $1::text and s.pattern = $2::text`
+	err = pool.QueryRow(ctx, s.sql(query), group, pattern, upTo).Scan(&drained, &paused)
+	return drained, paused, s.explain(err)
+}
