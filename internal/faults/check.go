@@ -1,0 +1,170 @@
+package faults
+
+import (
+	"math"
+	"slices"
+)
+
+const never = Time(math.MaxInt64)
+
+// publication is what is known of a message from its publisher's side.
+type publication struct {
+	*Event           // its Publishing
+	committedAt Time // when its publisher knew, or never
+	rolledBack  bool
+	inLedger    bool
+}
+
+// Check looks for broken promises. It takes O(n log n) time in the number of events.
+func Check(h *History) *Report {
+	report := &Report{Anomalies: map[Anomaly]int{}, Effects: len(h.Effects), ExpiredLeases: len(h.Expiries)}
+	published := checkPublications(h, report)
+	for group := range h.Groups {
+		g := groupCheck{group: uint8(group), history: h, published: published, report: report}
+		g.check()
+	}
+	for _, unfinished := range h.Unfinished {
+		report.found(Stuck, "%s", unfinished)
+	}
+	return report
+}
+
+// checkPublications compares what publishers believe with the ledger.
+func checkPublications(h *History, report *Report) map[int64]*publication {
+	published := make(map[int64]*publication, len(h.Ledger))
+	for i := range h.Events {
+		switch e := &h.Events[i]; e.Kind {
+		case Publishing:
+			published[e.Message] = &publication{Event: e, committedAt: never}
+		case Committed:
+			published[e.Message].committedAt = e.Time
+		case RolledBack:
+			published[e.Message].rolledBack = true
+		}
+	}
+	for _, message := range h.Ledger {
+		if p := published[message]; p != nil && !p.rolledBack {
+			p.inLedger = true
+			report.Committed++
+		} else {
+			report.found(Phantom, "message %d is in the ledger, but was rolled back or never published", message)
+		}
+	}
+	for _, p := range published {
+		switch {
+		case p.rolledBack:
+			report.RolledBack++
+		case p.committedAt == never:
+			report.InDoubt++
+		case !p.inLedger:
+			report.found(Lost, "the commit of message %d succeeded at %s, but is not in the ledger", p.Message, p.committedAt)
+		}
+	}
+	return published
+}
+
+// progress is how a committed message fared in one group.
+type progress struct {
+	*publication
+	startedAt Time // first
+	doneAt    Time // the end of its first run that counts: with an effect, the one that committed
+	successes int
+	effects   []Time // the runs that wrote them
+}
+
+// groupCheck checks the promises that hold within a consumer group.
+type groupCheck struct {
+	group     uint8
+	history   *History
+	published map[int64]*publication
+	report    *Report
+	messages  map[int64]*progress
+}
+
+func (g *groupCheck) check() {
+	g.messages = make(map[int64]*progress, g.report.Committed)
+	for message, p := range g.published {
+		if p.inLedger {
+			g.messages[message] = &progress{publication: p, startedAt: never, doneAt: never}
+		}
+	}
+	for _, effect := range g.history.Effects {
+		if effect.Group != g.group {
+			continue
+		}
+		if m := g.messages[effect.Message]; m != nil {
+			m.effects = append(m.effects, effect.Since)
+		} else {
+			g.report.found(Phantom, "group %d has an effect of message %d, which never committed", g.group, effect.Message)
+		}
+	}
+
+	var spans []span
+	for i := range g.history.Events {
+		if e := &g.history.Events[i]; e.Kind >= Started && e.Group == g.group {
+			g.checkRun(e)
+			if s, ok := validSpan(e, g.history.Expiries); ok {
+				spans = append(spans, s)
+			}
+		}
+	}
+	for _, m := range g.messages {
+		g.checkOutcome(m)
+	}
+	g.checkOrder()
+	g.checkOverlap(spans)
+}
+
+func (g *groupCheck) checkRun(e *Event) {
+	m := g.messages[e.Message]
+	switch {
+	case m == nil && e.Kind == Started:
+		g.report.found(Phantom, "group %d got message %d at %s, which never committed", g.group, e.Message, e.Time)
+	case m == nil:
+	case e.Kind == Started:
+		g.checkStart(m, e)
+	default:
+		g.checkEnd(m, e)
+	}
+}
+
+func (g *groupCheck) checkStart(m *progress, e *Event) {
+	g.report.Runs++
+	m.startedAt = min(m.startedAt, e.Time)
+	if e.Key != m.Key {
+		g.report.found(Altered, "group %d got message %d with key %d, not %d", g.group, e.Message, e.Key, m.Key)
+	}
+	if due := m.Time + Time(m.Delay); e.Time < due {
+		g.report.found(Early, "group %d got message %d at %s, before %s", g.group, e.Message, e.Time, due)
+	}
+}
+
+func (g *groupCheck) checkEnd(m *progress, e *Event) {
+	committed := slices.Contains(m.effects, e.Since)
+	if e.Kind == Failed {
+		g.report.Failures++
+		if committed {
+			g.report.found(Unfenced, "group %d committed a failed run of message %d", g.group, e.Message)
+		}
+		return
+	}
+	m.successes++
+	if committed || !m.HasEffect {
+		m.doneAt = min(m.doneAt, e.Time)
+	}
+	// The commit came after the event, so later still than the removal.
+	if removed := g.history.Expiries[e.Lease].Removed; committed && removed != 0 && removed < e.Time {
+		g.report.found(Unfenced, "group %d committed message %d after %s, under lease %d, which was removed at %s",
+			g.group, e.Message, e.Time, e.Lease, removed)
+	}
+}
+
+func (g *groupCheck) checkOutcome(m *progress) {
+	g.report.Repeats += max(m.successes-1, 0)
+	switch {
+	case m.successes == 0:
+		g.report.found(Lost, "group %d never finished message %d of key %d, published at %s", g.group, m.Message, m.Key, m.Time)
+	case m.HasEffect && len(m.effects) != 1:
+		g.report.found(NotOnce, "group %d has %d effects of message %d", g.group, len(m.effects), m.Message)
+	}
+}
