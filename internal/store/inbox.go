@@ -60,10 +60,12 @@ func (s *Store) Open(ctx context.Context, conn Conn, o Opening) (first bool, err
 	return rows == 1 || o.Record == nil, s.explain(err)
 }
 
-// BeginAndOpen is BEGIN at READ COMMITTED and Open, in one round trip.
-func (s *Store) BeginAndOpen(ctx context.Context, conn *pgx.Conn, o Opening) (first bool, err error) {
+// BeginAndOpen is BEGIN at READ COMMITTED and Open, in one round trip. The Commit of the
+// returned transaction only marks it closed: end it with a statement on conn, also after
+// an error.
+func (s *Store) BeginAndOpen(ctx context.Context, conn *pgx.Conn, o Opening) (tx pgx.Tx, first bool, err error) {
 	var batch pgx.Batch
-	batch.Queue("begin isolation level read committed")
+	batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted, CommitQuery: ";"})
 	if query, args := s.opening(o); query != "" {
 		batch.Queue(query, args...)
 	}
@@ -73,7 +75,7 @@ func (s *Store) BeginAndOpen(ctx context.Context, conn *pgx.Conn, o Opening) (fi
 		tag, _ := results.Exec() // Close repeats the error
 		first = tag.RowsAffected() == 1
 	}
-	return first, s.explain(results.Close())
+	return results.Tx(), first, s.explain(results.Close())
 }
 
 // FenceAndCommit is CommitDelivery and COMMIT in one round trip, so that a worker cannot

@@ -1,0 +1,176 @@
+// Package inboxmw makes a handler's database writes happen once.
+//
+// Its middleware gives a handler a transaction, through [outbox.Tx] or [outbox.SQLTx].
+// These commit together or not at all:
+//
+//   - the handler's writes
+//   - the messages and jobs that it publishes with the message's context
+//   - the inbox record, by which a later copy of the message is acked without running
+//   - the ack, if the message came from the outbox's subscriber on the same database
+//
+// It works behind any Watermill subscriber. Add it after all middleware that retries or
+// hides errors, so that it is nearer to the handler and sees each failure.
+//
+// Outside a Router, [Claim] writes the record in a transaction of your own.
+package inboxmw
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/txctx"
+)
+
+// New returns the middleware. Handlers get their transaction from [outbox.Tx]. It does
+// not contact the database.
+//
+// Handler transactions take at most all but one of the pool's connections, and further
+// handlers wait their turn.
+func New(pool *pgxpool.Pool, config Config) (message.HandlerMiddleware, error) {
+	if pool == nil {
+		return nil, errors.New("inboxmw: the pool is nil")
+	}
+	return newMiddleware(pgxDatabase(pool), config)
+}
+
+// NewSQL is [New] for database/sql, with pgx's driver or lib/pq. Handlers get their
+// transaction from [outbox.SQLTx]. Call db.SetMaxOpenConns first.
+func NewSQL(db *sql.DB, config Config) (message.HandlerMiddleware, error) {
+	if db == nil {
+		return nil, errors.New("inboxmw: the database is nil")
+	}
+	return newMiddleware(sqlDatabase(db), config)
+}
+
+type middleware struct {
+	config   Config
+	store    *store.Store
+	database *database
+	// served is the name of the one handler that an explicit Consumer stands for.
+	served atomic.Pointer[string]
+}
+
+func newMiddleware(db *database, config Config) (message.HandlerMiddleware, error) {
+	st, err := store.New(config.Schema)
+	if err = errors.Join(err, config.validate()); err != nil {
+		return nil, fmt.Errorf("inboxmw: %w", err)
+	}
+	m := &middleware{config: config, store: st, database: db}
+	return func(h message.HandlerFunc) message.HandlerFunc {
+		order := new(orderCheck)
+		return func(msg *message.Message) ([]*message.Message, error) { return m.handle(h, order, msg) }
+	}, nil
+}
+
+func (m *middleware) handle(h message.HandlerFunc, order *orderCheck, msg *message.Message) ([]*message.Message, error) {
+	if err := order.err(); err != nil {
+		return nil, err
+	}
+	record, err := m.record(msg)
+	if err != nil {
+		return nil, err
+	}
+	ctx := msg.Context()
+	// Outer middleware, and a retry, must not find a finished transaction on the message.
+	defer msg.SetContext(ctx)
+
+	r, nested := txctx.From(ctx).(*run)
+	if nested = nested && r.msg == msg; !nested {
+		r = &run{middleware: m, order: order, msg: msg, ctx: ctx}
+		defer r.end()
+		ctx = txctx.With(ctx, r)
+		msg.SetContext(ctx)
+	} else if r.middleware.database.gate != m.database.gate {
+		return nil, errors.New("inboxmw: the handler is under two of these middlewares with different pools, and can have only one transaction")
+	}
+
+	if record != nil {
+		if first, err := r.claim(ctx, m.store, record); err != nil || !first {
+			return nil, err
+		}
+	}
+	produced, err := h(msg)
+	if err = cmp.Or(order.err(), err); err != nil {
+		return nil, explain(err)
+	}
+	if len(produced) > 0 && m.config.Publisher != nil {
+		if err := m.publish(ctx, r, produced); err != nil {
+			return nil, err
+		}
+		produced = nil
+	}
+	if nested {
+		return produced, nil
+	}
+	if err := r.commit(len(produced)); err != nil {
+		return nil, err
+	}
+	return produced, nil
+}
+
+// record returns the message's entry for the inbox, or nil if none is kept.
+func (m *middleware) record(msg *message.Message) (*store.Record, error) {
+	if m.config.NoDedup {
+		return nil, nil
+	}
+	consumer, err := m.consumer(message.HandlerNameFromCtx(msg.Context()))
+	if err != nil {
+		return nil, err
+	}
+	id := msg.UUID
+	if m.config.ID != nil {
+		if id, err = m.config.ID(msg); err != nil {
+			return nil, fmt.Errorf("inboxmw: Config.ID: %w", err)
+		}
+	}
+	if err := checkID(id); err != nil {
+		return nil, outbox.Permanent(fmt.Errorf("inboxmw: %w: give the message a UUID, or set Config.ID", err))
+	}
+	return &store.Record{Consumer: consumer, MessageID: id}, nil
+}
+
+func (m *middleware) consumer(handler string) (string, error) {
+	if m.config.Consumer == "" {
+		if err := checkConsumer(handler); err != nil {
+			return "", fmt.Errorf("inboxmw: the handler's name stands for the consumer, and %w: set Config.Consumer", err)
+		}
+		return handler, nil
+	}
+	m.served.CompareAndSwap(nil, &handler)
+	if served := *m.served.Load(); served != handler {
+		return "", fmt.Errorf("inboxmw: handlers %q and %q share Consumer %q, so each would skip the other's messages: "+
+			"leave Consumer empty, or make a middleware for each", served, handler, m.config.Consumer)
+	}
+	return m.config.Consumer, nil
+}
+
+// publish puts the handler's returned messages into its transaction.
+func (m *middleware) publish(ctx context.Context, r *run, produced []*message.Message) error {
+	topic := message.PublishTopicFromCtx(ctx)
+	if topic == "" {
+		return errors.New("inboxmw: the handler returned messages, and has no publish topic")
+	}
+	copies := make([]*message.Message, len(produced))
+	for i, msg := range produced {
+		copies[i] = msg.Copy()
+		copies[i].SetContext(ctx)
+	}
+	before := r.uses.Load()
+	if err := m.config.Publisher.Publish(topic, copies...); err != nil {
+		return fmt.Errorf("inboxmw: publish the handler's returned messages: %w", err)
+	}
+	if r.uses.Load() == before {
+		return outbox.Permanent(fmt.Errorf(
+			"inboxmw: Config.Publisher, a %T, published outside the handler's transaction: use one from package publisher", m.config.Publisher))
+	}
+	return nil
+}

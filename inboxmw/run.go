@@ -1,0 +1,193 @@
+package inboxmw
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/txctx"
+)
+
+// The statements that end a transaction outlive the message's context, since one that is
+// cut short has an unknown outcome, and costs the connection.
+const (
+	commitTimeout  = time.Minute
+	cleanupTimeout = 5 * time.Second
+)
+
+var (
+	errReturned = errors.New("inboxmw: the handler has returned, and its transaction has ended")
+	// What the handler committed by itself would repeat with each retry.
+	errEndedByHandler = outbox.Permanent(errors.New(
+		"inboxmw: the handler committed or rolled back its transaction: leave that to the middleware, and return an error to roll back"))
+)
+
+// run is one pass of one message through the middleware, and the [txctx.Source] of its
+// transaction.
+type run struct {
+	sync.Mutex // held by a publisher while it uses the transaction
+
+	middleware *middleware
+	order      *orderCheck
+	msg        *message.Message
+	ctx        context.Context // the message's, as the middleware found it
+	uses       atomic.Int64
+
+	state sync.Mutex
+	ended bool
+	tx    transaction
+	// fenced is the delivery whose ack commits with tx, or nil.
+	fenced *handling.Delivery
+}
+
+// Tx returns the transaction, and begins it if need be.
+func (r *run) Tx(ctx context.Context) (txctx.Tx, error) {
+	if err := r.order.inspect(); err != nil {
+		return txctx.Tx{}, err
+	}
+	r.uses.Add(1)
+	r.state.Lock()
+	defer r.state.Unlock()
+	if r.ended {
+		return txctx.Tx{}, errReturned
+	}
+	if r.tx == nil {
+		if _, err := r.begin(ctx, r.middleware.store, nil); err != nil {
+			return txctx.Tx{}, err
+		}
+	}
+	return r.tx.handle(), nil
+}
+
+// claim writes an inbox record in the transaction, and reports whether it is the first.
+func (r *run) claim(ctx context.Context, st *store.Store, record *store.Record) (bool, error) {
+	r.state.Lock()
+	defer r.state.Unlock()
+	if r.tx == nil {
+		return r.begin(ctx, st, record)
+	}
+	return insert(ctx, st, r.tx.handle().Conn(), record)
+}
+
+func (r *run) begin(ctx context.Context, st *store.Store, record *store.Record) (first bool, err error) {
+	db := r.middleware.database
+	// This may need a connection, so it comes before the run holds one.
+	if d := handling.From(r.ctx); d != nil {
+		id, err := db.home.ID(ctx)
+		if err != nil {
+			return false, fmt.Errorf("inboxmw: %w", err)
+		}
+		if id == d.Source.Database {
+			r.fenced = d
+		}
+	}
+	if err := db.gate.enter(ctx); err != nil {
+		return false, fmt.Errorf("inboxmw: wait for a connection: %w", err)
+	}
+	tx, first, err := db.begin(ctx, r.ctx, st, store.Opening{IdleTimeout: r.idleTimeout(ctx), Record: record})
+	if err != nil {
+		db.gate.leave()
+		return false, fmt.Errorf("inboxmw: begin the handler's transaction: %w", err)
+	}
+	r.tx = tx
+	return first, nil
+}
+
+func (r *run) idleTimeout(ctx context.Context) time.Duration {
+	if configured := r.middleware.config.IdleTimeout; configured != 0 {
+		return configured
+	}
+	idle := defaultIdleTimeout
+	for _, ctx := range []context.Context{r.ctx, ctx} {
+		if deadline, ok := ctx.Deadline(); ok {
+			idle = max(idle, time.Until(deadline))
+		}
+	}
+	return idle
+}
+
+// close refuses further use, waits for a publish in progress, and returns the
+// transaction if it is open. The caller must release that.
+func (r *run) close() transaction {
+	r.Lock()
+	defer r.Unlock()
+	r.state.Lock()
+	defer r.state.Unlock()
+	tx := r.tx
+	r.ended, r.tx = true, nil
+	return tx
+}
+
+func (r *run) release(tx transaction) {
+	tx.release(context.WithoutCancel(r.ctx))
+	r.middleware.database.gate.leave()
+}
+
+// end rolls back whatever has not committed.
+func (r *run) end() {
+	if tx := r.close(); tx != nil {
+		r.release(tx)
+	}
+}
+
+// commit ends the run of a handler that succeeded, and left this many returned messages
+// to the Router.
+func (r *run) commit(unpublished int) error {
+	tx := r.close()
+	switch {
+	case tx == nil:
+		return nil
+	case unpublished > 0:
+		r.release(tx)
+		return errors.New("inboxmw: the handler returned messages, which the Router would publish after the commit and could lose: " +
+			"set Config.Publisher, or publish them in the handler with the message's context")
+	case r.ctx.Err() != nil:
+		r.release(tx)
+		return fmt.Errorf("inboxmw: the handler's transaction was rolled back: %w", context.Cause(r.ctx))
+	}
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), commitTimeout)
+	defer cancel()
+	err := tx.commit(ctx, r.fenced)
+	r.release(tx)
+	if err == nil || r.alreadyCommitted() {
+		return nil
+	}
+	switch {
+	case store.IsLeaseLost(err):
+		err = outbox.ErrLeaseLost
+	case r.ctx.Err() != nil:
+		err = context.Cause(r.ctx)
+	case errors.Is(err, errEndedByHandler):
+		return err
+	}
+	return fmt.Errorf("inboxmw: commit the handler's transaction: %w", explain(err))
+}
+
+// alreadyCommitted recognises a commit whose reply was lost, whether in this run or in
+// an earlier one that middleware is now retrying.
+func (r *run) alreadyCommitted() bool {
+	if r.fenced == nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), cleanupTimeout)
+	defer cancel()
+	committed, _ := r.fenced.Source.Store.DeliveryCommitted(ctx, r.middleware.database.home.Conn, r.fenced.Fence)
+	return committed
+}
+
+// explain adds the way out to an error that the idle timeout caused.
+func explain(err error) error {
+	if store.IsIdleTimeout(err) {
+		return fmt.Errorf("%w: the handler's transaction waited too long for a statement: raise IdleTimeout, or do slow work before it begins", err)
+	}
+	return err
+}

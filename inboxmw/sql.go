@@ -1,0 +1,67 @@
+package inboxmw
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/txctx"
+)
+
+func sqlDatabase(db *sql.DB) *database {
+	return &database{
+		home: txctx.SQLHome(db),
+		gate: gateOf(db, db.Stats().MaxOpenConnections),
+		begin: func(ctx, life context.Context, st *store.Store, o store.Opening) (transaction, bool, error) {
+			// A *sql.Tx rolls back when its context ends, and ctx may be that of one query.
+			// So ctx can cancel the transaction only until it is open.
+			life, cancel := context.WithCancel(life)
+			defer context.AfterFunc(ctx, cancel)()
+			tx, err := db.BeginTx(life, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+			if err != nil {
+				cancel()
+				return nil, false, err
+			}
+			t := &sqlTx{tx: tx, life: life, cancel: cancel}
+			first, err := st.Open(ctx, store.SQL(tx), o)
+			if err != nil {
+				t.release(ctx)
+				return nil, false, err
+			}
+			return t, first, nil
+		},
+	}
+}
+
+type sqlTx struct {
+	tx     *sql.Tx
+	life   context.Context
+	cancel context.CancelFunc
+}
+
+func (t *sqlTx) handle() txctx.Tx { return txctx.Tx{SQL: t.tx} }
+
+func (t *sqlTx) commit(ctx context.Context, d *handling.Delivery) (err error) {
+	defer context.AfterFunc(ctx, t.cancel)()
+	if d != nil {
+		query, args := d.Source.Store.CommitDelivery(d.Fence)
+		_, err = t.tx.ExecContext(ctx, query, args...)
+	}
+	if err == nil {
+		err = t.tx.Commit()
+	}
+	if errors.Is(err, sql.ErrTxDone) && t.life.Err() == nil {
+		return errEndedByHandler
+	}
+	return err
+}
+
+func (t *sqlTx) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, t.cancel)()
+	_ = t.tx.Rollback() // database/sql drops a connection that is broken
+	t.cancel()
+}
