@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+type measurement func(context.Context, *trial) (sample, error)
+
+// benchCase is one system at one kind of work.
+type benchCase struct {
+	work   string
+	system string
+	run    measurement
+}
+
+func (c benchCase) id() string { return c.work + "/" + c.system }
+
+// The kinds of work.
+const (
+	noKeys          = "No keys"
+	manyKeys        = "1,000 keys"
+	hotKey          = "One key"
+	slowHandlers    = "5 ms handlers"
+	txHandlers      = "Handlers that write a row"
+	publishes       = "Business transactions"
+	slowCommits     = "Business transactions, commit_delay=1000"
+	idleLatency     = "Commit to handler, idle"
+	busyLatency     = "Commit to handler, 1,000 a second"
+	bigBacklog      = "A tenfold backlog"
+	besideParked    = "1,000 keys beside messages that cannot run"
+	oldSnapshot     = "An old snapshot"
+	fourProcesses   = "1,000 keys, four processes"
+	slowProcesses   = "1,000 keys, 20 ms handlers, 16 at a time"
+	idleSubscribers = "200 idle subscriptions"
+	bigPayloads     = "1 MiB payloads"
+)
+
+// The systems that targets refer to.
+const (
+	ours          = "outbox"
+	oursWide      = "outbox, Concurrency 2,000"
+	oursSerial    = "outbox, Serial"
+	oursDeadKey   = "outbox, behind a dead key"
+	oursScheduled = "outbox, scheduled for later"
+	oursFour      = "outbox, four processes"
+	riverTuned    = "River, tuned"
+	riverDefault  = "River, defaults"
+	bareInsert    = "bare INSERT"
+	ceiling       = "ceiling"
+	watermillSQL  = "watermill-sql"
+)
+
+var (
+	oursSetup         = setup{Outbox: &outboxSystem{}}
+	riverTunedSetup   = setup{River: &riverSystem{Workers: 2000, Cooldown: 2 * time.Millisecond, Poll: 20 * time.Millisecond}}
+	riverDefaultSetup = setup{River: &riverSystem{Workers: 100}}
+	ceilingSetup      = setup{Ceiling: &ceilingSystem{}}
+)
+
+func watermillSetup(version, batch int) (string, setup) {
+	name := fmt.Sprintf("%s v%d, batch %s", watermillSQL, version, number(float64(batch)))
+	if batch == 100 {
+		name += " (default)"
+	}
+	return name, setup{SQL: &watermillSystem{Version: version, Batch: batch}}
+}
+
+// plan collects the cases. A quick one has a tenth of the messages and of the time.
+type plan struct {
+	cases []benchCase
+	scale int
+}
+
+func (p *plan) add(work, system string, run measurement) {
+	p.cases = append(p.cases, benchCase{work: work, system: system, run: run})
+}
+
+// drain adds a case whose backlog is w.Messages at full scale. Slow systems get a smaller
+// one, which only helps them.
+func (p *plan) drain(work, system string, s setup, w workload, processes int) {
+	w.Messages /= p.scale
+	p.add(work, system, drain(s, w, processes))
+}
+
+func (p *plan) lasting(d time.Duration) time.Duration { return d / time.Duration(p.scale) }
+
+func catalog(quick bool) []benchCase {
+	p := &plan{scale: 1}
+	if quick {
+		p.scale = 10
+	}
+	p.emptyHandlers()
+	p.workingHandlers()
+	p.publishers()
+	p.strains()
+	return p.cases
+}
+
+const backlog = 200_000
+
+func (p *plan) emptyHandlers() {
+	plain, keyed, hot := workload{Messages: backlog}, workload{Messages: backlog, Keys: 1000}, workload{Messages: backlog, Keys: 1}
+	p.drain(noKeys, ours, oursSetup, plain, 1)
+	p.drain(noKeys, riverTuned, riverTunedSetup, plain, 1)
+	p.drain(noKeys, riverDefault, riverDefaultSetup, workload{Messages: 4000}, 1)
+	p.drain(noKeys, ceiling, ceilingSetup, plain, 1)
+	p.drain(manyKeys, ours, oursSetup, keyed, 1)
+	p.drain(manyKeys, "outbox, MaxRepeats 1", setup{Outbox: &outboxSystem{MaxRepeats: 1}}, keyed, 1)
+	p.drain(fourProcesses, oursFour, oursSetup, keyed, 4)
+
+	p.drain(hotKey, ours, oursSetup, hot, 1)
+	p.drain(hotKey, oursSerial, setup{Outbox: &outboxSystem{Serial: true}}, hot, 1)
+	p.drain(hotKey, "outbox, MaxRepeats 1", setup{Outbox: &outboxSystem{MaxRepeats: 1}}, workload{Messages: 2000, Keys: 1}, 1)
+	// watermill-sql has one order for a whole topic, with or without keys.
+	for _, version := range []int{3, 4} {
+		for _, batch := range []int{100, 1000, 10_000} {
+			name, s := watermillSetup(version, batch)
+			p.drain(hotKey, name, s, workload{Messages: min(backlog, 300*batch), Keys: 1}, 1)
+		}
+	}
+}
+
+func (p *plan) workingHandlers() {
+	slow := func(n int) workload { return workload{Messages: n, Sleep: 5 * time.Millisecond} }
+	p.drain(slowHandlers, oursWide, setup{Outbox: &outboxSystem{Concurrency: 2000}}, slow(backlog), 1)
+	p.drain(slowHandlers, ours, oursSetup, slow(15_000), 1)
+	p.drain(slowHandlers, riverTuned, riverTunedSetup, slow(backlog), 1)
+	p.drain(slowHandlers, riverDefault, riverDefaultSetup, slow(3000), 1)
+	for _, version := range []int{3, 4} {
+		name, s := watermillSetup(version, 1000)
+		p.drain(slowHandlers, name, s, slow(400), 1)
+	}
+
+	writing := workload{Messages: 30_000, WriteRow: true}
+	p.drain(txHandlers, ours, oursSetup, writing, 1)
+	p.drain(txHandlers, "outbox, with the inbox", setup{Outbox: &outboxSystem{Inbox: true}}, writing, 1)
+	p.drain(txHandlers, riverTuned, riverTunedSetup, writing, 1)
+	p.drain(txHandlers, riverDefault, riverDefaultSetup, workload{Messages: 3000, WriteRow: true}, 1)
+
+	narrow := setup{Outbox: &outboxSystem{Concurrency: 16}}
+	p.drain(slowProcesses, ours, narrow, workload{Messages: 4000, Keys: 1000, Sleep: 20 * time.Millisecond}, 1)
+	p.drain(slowProcesses, oursFour, narrow, workload{Messages: 16_000, Keys: 1000, Sleep: 20 * time.Millisecond}, 4)
+}
+
+func (p *plan) publishers() {
+	sqlSetup := setup{SQL: &watermillSystem{Version: 4}}
+	for _, variant := range []struct {
+		work        string
+		commitDelay time.Duration
+	}{{publishes, 0}, {slowCommits, time.Millisecond}} {
+		duration := p.lasting(4 * time.Second)
+		p.add(variant.work, bareInsert, publishing(ceilingSetup, duration, variant.commitDelay))
+		p.add(variant.work, ours, publishing(oursSetup, duration, variant.commitDelay))
+		p.add(variant.work, riverTuned, publishing(riverTunedSetup, duration, variant.commitDelay))
+		p.add(variant.work, riverDefault, publishing(riverDefaultSetup, duration, variant.commitDelay))
+		p.add(variant.work, watermillSQL+" v4", publishing(sqlSetup, duration, variant.commitDelay))
+	}
+
+	for _, variant := range []struct {
+		work     string
+		messages int
+		gap      time.Duration
+	}{{idleLatency, 120, 120 * time.Millisecond}, {busyLatency, 5000, time.Millisecond}} {
+		n := variant.messages / p.scale
+		p.add(variant.work, ours, latency(oursSetup, n, variant.gap))
+		p.add(variant.work, riverTuned, latency(riverTunedSetup, n, variant.gap))
+		p.add(variant.work, riverDefault, latency(riverDefaultSetup, n/2, variant.gap))
+		p.add(variant.work, watermillSQL+" v4, defaults", latency(sqlSetup, n/2, variant.gap))
+	}
+}
+
+func (p *plan) strains() {
+	keyed := workload{Messages: backlog / p.scale, Keys: 1000}
+	p.drain(bigBacklog, ours, oursSetup, workload{Messages: 10 * backlog}, 1)
+	p.add(besideParked, oursDeadKey, drainBeside(1_000_000/p.scale, behindDeadKey, keyed))
+	p.add(besideParked, oursScheduled, drainBeside(1_000_000/p.scale, scheduledForLater, keyed))
+	p.add(idleSubscribers, ours, idle(200, p.lasting(20*time.Second)))
+	p.drain(bigPayloads, ours, oursSetup, workload{Messages: 1500, Size: 1 << 20, Sleep: 5 * time.Millisecond}, 1)
+	p.add(oldSnapshot, ours, underOldSnapshot(p.lasting(5*time.Minute)))
+}
