@@ -1,0 +1,51 @@
+// Quickstart publishes a message in a transaction, handles it and exits.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/publisher"
+	"github.com/watermill-outbox/outbox/schema"
+	"github.com/watermill-outbox/outbox/subscriber"
+)
+
+func main() {
+	ctx, stop := context.WithCancel(context.Background())
+	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	check(err)
+	check(schema.Migrate(ctx, pool, schema.Config{}))
+
+	pub, err := publisher.New(pool, publisher.Config{}, nil)
+	check(err)
+	check(pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		// Your own writes go here. The message exists only if they commit.
+		msg := message.NewMessage(watermill.NewUUID(), []byte("hello"))
+		outbox.SetKey(msg, "user-42") // messages with the same key arrive in order
+		return pub.InTx(tx).Publish("greetings", msg)
+	}))
+
+	sub, err := subscriber.New(pool, subscriber.Config{}, nil)
+	check(err)
+	router := message.NewDefaultRouter(nil)
+	router.AddConsumerHandler("greet", "greetings", sub, func(msg *message.Message) error {
+		fmt.Printf("%s, %s\n", msg.Payload, outbox.Key(msg))
+		stop()     // a real worker keeps running
+		return nil // an error would be retried, with backoff
+	})
+	check(router.Run(ctx))
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
