@@ -13,6 +13,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/limits"
 )
 
 var errPanicked = errors.New("the handler panicked")
@@ -94,10 +95,11 @@ func describe(msg *message.Message) (string, []attribute.KeyValue) {
 	return topic, append(attributes, semconv.MessagingDestinationName(topic))
 }
 
-// conclude records how a run ended. A snooze is no error.
+// conclude records how a run ended. A snooze is no error, but keeps its reason, since the
+// forwarder snoozes through an outage.
 func conclude(span trace.Span, err error) {
 	if verdict, ok := errors.AsType[*handling.VerdictError](err); ok && verdict.Kind == handling.Snooze {
-		span.SetAttributes(snoozedAttribute.Bool(true))
+		span.SetAttributes(snoozedAttribute.String(limits.CleanError(err.Error())))
 	} else if err != nil {
 		fail(span, err)
 	}

@@ -48,7 +48,7 @@ func TestEachAttemptIsASpanWithItsOutcome(t *testing.T) {
 		assert.Equal(t, trace.SpanKindConsumer, spans[i].SpanKind())
 		assert.Equal(t, []string{"request", "send order.created"}, r.lineage(spans[i].Parent()))
 	}
-	assert.Equal(t, "true", attributes(spans[2])["outbox.snoozed"])
+	assert.Equal(t, "snoozed for 1ms", attributes(spans[2])["outbox.snoozed"])
 	assert.Equal(t, map[string]string{
 		"messaging.system.name": "outbox", "messaging.operation.name": "process", "messaging.operation.type": "process",
 		"messaging.destination.name": "order.created", "messaging.destination.subscription.name": "order.*",
