@@ -14,9 +14,20 @@ language sql stable as $$
     select greatest(0, (select max(id) from @schema@.messages), (select max(last_id) from @schema@.subscriptions))
 $$;
 
+-- cloned is true if the log comes from a cluster that only its transaction ids tell
+-- from this one: physical copies of a cluster share its system identifier.
+create function @schema@.cloned() returns boolean
+language sql stable as $$
+    select exists (
+        select from (select xid, id from @schema@.messages order by xid desc, id desc limit 1) m, @schema@.settings
+        where m.xid >= pg_snapshot_xmax(pg_current_snapshot()) and m.xid is distinct from pg_current_xact_id_if_assigned()
+          and m.id > floor_id and cluster = (select system_identifier from pg_control_system()))
+$$;
+
 -- adopt_cluster notices that the data has moved to another cluster, where its
 -- transaction ids mean nothing, and starts a new epoch with a floor above them.
-create function @schema@.adopt_cluster() returns void
+-- With p_moved, the caller knows that it has.
+create function @schema@.adopt_cluster(p_moved boolean default false) returns void
 language plpgsql as $$
 declare
     v_settings   @schema@.settings;
@@ -26,7 +37,7 @@ declare
     v_publishers text[];
 begin
     select * into v_settings from @schema@.settings;
-    if v_settings.cluster = v_cluster and not exists (
+    if not p_moved and v_settings.cluster = v_cluster and not @schema@.cloned() and not exists (
         select from @schema@.subscriptions
         where epoch = v_settings.epoch and pg_snapshot_xmax(seen) > pg_snapshot_xmax(pg_current_snapshot())
     ) then
@@ -49,7 +60,8 @@ begin
         perform pg_sleep(0.02);
     end loop;
 
-    update @schema@.settings set cluster = v_cluster, floor_id = v_floor, epoch = epoch + 1
+    update @schema@.settings
+    set cluster = v_cluster, floor_id = v_floor, epoch = greatest(epoch, (select max(s.epoch) from @schema@.subscriptions s)) + 1
     where epoch = v_settings.epoch;
 end $$;
 
@@ -62,25 +74,27 @@ declare
     v_settings @schema@.settings;
     s          @schema@.subscriptions;
     v_owed     @schema@.arrival[];
+    v_seen     pg_snapshot;
 begin
     select * into s from @schema@.subscriptions where id = p_subscription for update;
     select * into v_settings from @schema@.settings;
     if s.id is null or s.epoch = v_settings.epoch then
         return;
     end if;
-    v_owed := array(
+    select pg_current_snapshot(), array(
         select @schema@.arrival_of(m, s.serial)
         from @schema@.messages m
         where m.id <= s.last_id and (not @schema@.admitted(s, m.id, m.xid) or m.published_at > s.moved_at)
           and @schema@.matches(s.pattern, m.topic)
           and not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)
-        order by m.published_at > s.moved_at, m.id);
+        order by m.published_at > s.moved_at, m.id)
+    into v_seen, v_owed;
     perform @schema@.park(s.id, s.last_position, v_owed);
 
     s.last_position := s.last_position + cardinality(v_owed);
     s.epoch := v_settings.epoch;
     s.floor_id := v_settings.floor_id;
-    s.seen := pg_current_snapshot();
+    s.seen := v_seen;
     s.target := null;
     s.resume_xid := null;
     s.resume_id := null;
@@ -97,7 +111,7 @@ begin
     perform setval('@schema@.messages_id_seq', greatest(1, @schema@.last_message_id(), @schema@.highest_known_id()));
     perform setval('@schema@.subscriptions_id_seq', greatest(
         (select last_value from @schema@.subscriptions_id_seq), (select max(id) from @schema@.subscriptions)));
-    perform @schema@.adopt_cluster();
+    perform @schema@.adopt_cluster(p_moved => true);
     return @schema@.last_message_id();
 end $$;
 
@@ -126,8 +140,10 @@ declare
 begin
     created := false;
     select * into s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
-    if not found then
+    if s.id is null or @schema@.cloned() then
         perform @schema@.adopt_cluster();
+    end if;
+    if s.id is null then
         -- Waits for a retention batch, whose deletions this cursor must not see half done.
         select * into v_settings from @schema@.settings for share;
         if p_from_newest then

@@ -142,7 +142,9 @@ begin
             v_others := v_others || l;
         end if;
     end loop;
-    if v_mine.revoked or v_mine.claim >= w.claim or (v_mine.id is null and p_known > 0) then
+    -- A lease that is behind what its worker knows means that the database has lost
+    -- commits, as in a failover to a standby that lagged.
+    if v_mine.revoked or v_mine.claim >= w.claim or coalesce(v_mine.claim, 0) < p_known then
         status := 'lost';
         return;
     end if;
