@@ -14,6 +14,8 @@ import (
 // JobGroup is the consumer group of every job queue.
 const JobGroup = "jobs"
 
+const codeSerialization = "40001"
+
 // Unique asks an Append to leave out the jobs whose unique key is taken. It travels in the
 // context, so that such jobs pass through the publisher like any other message.
 type Unique struct {
@@ -56,6 +58,11 @@ func (s *Store) AppendUnique(ctx context.Context, conn Conn, u *Unique, messages
 	}
 	var encoded string
 	err := conn.QueryRow(ctx, s.sql(query), args...).Scan(&encoded)
+	// Outside a transaction, the statement runs at the database's default isolation level,
+	// and there is no caller's work to repeat.
+	for sqlState(err) == codeSerialization && isPool(conn) {
+		err = conn.QueryRow(ctx, s.sql(query), args...).Scan(&encoded)
+	}
 	if errors.Is(err, sql.ErrNoRows) {
 		return ErrOtherDatabase
 	}
@@ -71,6 +78,16 @@ func (s *Store) AppendUnique(ctx context.Context, conn Conn, u *Unique, messages
 		u.Holders[messages[i].UUID] = holder
 	}
 	return nil
+}
+
+func isPool(conn Conn) (pool bool) {
+	switch c := conn.(type) {
+	case pgxConn:
+		_, pool = c.PgxQuerier.(*pgxpool.Pool)
+	case sqlConn:
+		_, pool = c.q.(*sql.DB)
+	}
+	return pool
 }
 
 // PruneUniqueJobs deletes the unique keys of finished jobs, in short transactions that

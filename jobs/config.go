@@ -1,0 +1,53 @@
+package jobs
+
+import (
+	"database/sql"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/retrymw"
+)
+
+// WorkerConfig tunes a Worker. The zero value is valid.
+type WorkerConfig struct {
+	// Schema is the PostgreSQL schema of the outbox. The default is "outbox".
+	Schema string
+
+	// Queues tunes queues by name. A worker serves the queues of its jobs, listed or not.
+	Queues map[string]QueueConfig
+
+	// SQL, if set, gives jobs their transaction from [outbox.SQLTx] in place of
+	// [outbox.Tx]. It must lead to the same database as the worker's pool.
+	SQL *sql.DB
+
+	// IdleTimeout is how long a job's transaction may wait for its next statement, as in
+	// [inboxmw.Config]. The default is 30s, or what is left of the job's Timeout if more.
+	IdleTimeout time.Duration
+
+	// Hooks observe the end of each run.
+	Hooks retrymw.Hooks
+
+	// Middleware wraps each run, first outermost: inside its retries, and outside its
+	// timeout and transaction.
+	Middleware []message.HandlerMiddleware
+
+	// These are as in [subscriber.Config], with the same defaults.
+	Lease         time.Duration
+	ShutdownGrace time.Duration
+	PollInterval  time.Duration
+	NoNotify      bool
+	ListenPool    *pgxpool.Pool
+}
+
+// QueueConfig tunes one queue. The zero value is valid.
+type QueueConfig struct {
+	// Concurrency is the most jobs of the queue that this worker runs at once. The default
+	// is 32.
+	Concurrency int
+
+	// SkipDead lets an ordering key go on past a dead letter. By default it waits for an
+	// operator. All workers of a queue must agree.
+	SkipDead bool
+}

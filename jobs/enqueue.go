@@ -1,0 +1,149 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/publisher"
+)
+
+// Options are the choices of one enqueue. The zero value is valid.
+type Options struct {
+	// Key is an ordering key. Jobs of one queue with the same key run one at a time, in the
+	// order in which they were enqueued, whatever their names.
+	Key string
+
+	// Delay or RunAt, not both, holds the job back by the database's clock. Later jobs of
+	// its Key wait behind it.
+	Delay time.Duration
+	RunAt time.Time
+
+	// MaxAttempts is how often this job runs at most, in place of [Config.Retries] + 1.
+	MaxAttempts int
+
+	// UniqueKey, of up to 1024 bytes, makes the enqueue a no-op while an earlier job with
+	// the same name and UniqueKey is waiting or running. A dead letter does not count.
+	//
+	// Like any unique index, it waits for an open transaction that has enqueued the same
+	// key, and above READ COMMITTED can then fail with a serialization error.
+	UniqueKey string
+}
+
+func (o *Options) validate() error {
+	switch {
+	case o.Delay != 0 && !o.RunAt.IsZero():
+		return errors.New("set Delay or RunAt, not both")
+	case o.MaxAttempts < 0:
+		return fmt.Errorf("MaxAttempts %d is negative", o.MaxAttempts)
+	}
+	return cmp.Or(limits.CheckText("Key", o.Key, limits.Key), limits.CheckText("UniqueKey", o.UniqueKey, limits.Key))
+}
+
+// Item is one job of a batch.
+type Item[T any] struct {
+	Args    T
+	Options Options
+}
+
+// Enqueued is the outcome of an enqueue.
+type Enqueued struct {
+	// UUID identifies the job. For a duplicate, that is the earlier job.
+	UUID string
+	// Duplicate is true if nothing was enqueued, because [Options.UniqueKey] was taken.
+	Duplicate bool
+}
+
+// Enqueue stores a job through pub: in the transaction that pub is bound to, or else in the
+// one that ctx carries, or else by itself. It needs no worker in this process.
+//
+// Bad input is refused before any SQL, so the caller's transaction stays usable.
+func (j *Job[T]) Enqueue(ctx context.Context, pub *publisher.Publisher, args T, options Options) (Enqueued, error) {
+	enqueued, err := j.EnqueueBatch(ctx, pub, []Item[T]{{Args: args, Options: options}})
+	if err != nil {
+		return Enqueued{}, err
+	}
+	return enqueued[0], nil
+}
+
+// EnqueueBatch is [Job.Enqueue] for many jobs in one statement: all or none, in order. It
+// returns an outcome for each item.
+func (j *Job[T]) EnqueueBatch(ctx context.Context, pub *publisher.Publisher, items []Item[T]) ([]Enqueued, error) {
+	if err := j.spec.validate(); err != nil {
+		return nil, fmt.Errorf("jobs: %w", err)
+	}
+	enqueued, err := j.enqueue(ctx, pub, items)
+	if err != nil {
+		return nil, fmt.Errorf("jobs: enqueue %q: %w", j.spec.name, err)
+	}
+	return enqueued, nil
+}
+
+func (j *Job[T]) enqueue(ctx context.Context, pub *publisher.Publisher, items []Item[T]) ([]Enqueued, error) {
+	if pub == nil {
+		return nil, errors.New("the publisher is nil")
+	}
+	unique := &store.Unique{Topic: j.Topic(), Keys: map[string]string{}}
+	messages := make([]*message.Message, len(items))
+	for i := range items {
+		msg, err := items[i].encode()
+		if err != nil {
+			return nil, fmt.Errorf("job %d of %d: %w", i+1, len(items), err)
+		}
+		if key := items[i].Options.UniqueKey; key != "" {
+			unique.Keys[msg.UUID] = key
+		}
+		messages[i] = msg
+	}
+	if len(unique.Keys) > 0 {
+		ctx = store.WithUnique(ctx, unique)
+	}
+	for _, msg := range messages {
+		msg.SetContext(ctx)
+	}
+	if err := pub.Publish(unique.Topic, messages...); err != nil {
+		return nil, err
+	}
+	enqueued := make([]Enqueued, len(items))
+	for i, msg := range messages {
+		holder := cmp.Or(unique.Holders[msg.UUID], msg.UUID)
+		enqueued[i] = Enqueued{UUID: holder, Duplicate: holder != msg.UUID}
+	}
+	return enqueued, nil
+}
+
+func (item *Item[T]) encode() (*message.Message, error) {
+	o := &item.Options
+	if err := o.validate(); err != nil {
+		return nil, err
+	}
+	// Through a pointer, so that a MarshalJSON with a pointer receiver is used, as
+	// UnmarshalJSON will be.
+	payload, err := json.Marshal(&item.Args)
+	if err != nil {
+		return nil, fmt.Errorf("encode the arguments: %w", err)
+	}
+	msg := message.NewMessage(watermill.NewUUID(), payload)
+	if o.Key != "" {
+		outbox.SetKey(msg, o.Key)
+	}
+	if o.Delay > 0 {
+		outbox.SetDelay(msg, o.Delay)
+	}
+	if !o.RunAt.IsZero() {
+		outbox.SetRunAt(msg, o.RunAt)
+	}
+	if o.MaxAttempts > 0 {
+		outbox.SetMaxAttempts(msg, o.MaxAttempts)
+	}
+	return msg, nil
+}

@@ -1,0 +1,165 @@
+// Package jobs runs typed background jobs on the outbox, with no broker.
+//
+// [Define] a job once. [Job.Enqueue] stores it in the caller's transaction, and a [Worker]
+// runs it at least once. What the job writes through [outbox.Tx] commits with its ack, and
+// so happens once.
+//
+// A job is a message on the topic $job/<queue>/<name>, so the commands and the dashboard
+// that operate messages operate jobs too. No ordinary pattern matches such a topic.
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"time"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/backoff"
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/pattern"
+	"github.com/watermill-outbox/outbox/retrymw"
+)
+
+// Values of [Config.Retries] that are not a count.
+const (
+	// Unlimited retries for ever.
+	Unlimited = retrymw.Unlimited
+	// NoRetries runs a job once. Zero cannot say that, since it stands for the default.
+	NoRetries = -2
+)
+
+// Config is how a job runs. The zero value is valid.
+type Config struct {
+	// Queue names the queue, which has its own concurrency and order. It is spelled as a
+	// job's name is. The default is "default".
+	Queue string
+
+	// Retries is how often a failed job runs again before it becomes a dead letter, so 5
+	// means up to six runs. The default is 9. See also [NoRetries] and [Unlimited].
+	Retries int
+
+	// Backoff gives the wait after a failed attempt. The default is random, up to
+	// 1s × 2^(attempt−1) or 1h.
+	Backoff retrymw.Backoff
+
+	// Timeout cancels the context of a run, and rolls back its transaction. It cannot stop
+	// a function that ignores its context. The default is no limit.
+	Timeout time.Duration
+}
+
+// Job is a kind of background work, whose arguments are a T stored as JSON. It is safe for
+// concurrent use.
+type Job[T any] struct {
+	spec *spec
+	run  func(context.Context, T) error
+}
+
+// Define returns a job. The name is stored with each job, so it must outlive refactoring:
+// 1 to 100 ASCII letters, digits, underscores, hyphens, dots or colons. A process that only
+// enqueues may pass a nil function.
+//
+// So that it can initialise a variable, Define leaves it to [Job.Enqueue] and [NewWorker]
+// to report a bad name or config.
+func Define[T any](name string, run func(ctx context.Context, args T) error, config Config) *Job[T] {
+	config.Queue = cmp.Or(config.Queue, "default")
+	job := &Job[T]{spec: &spec{name: name, config: config}, run: run}
+	if run != nil {
+		job.spec.handle = job.decodeAndRun
+	}
+	return job
+}
+
+// Name returns the name that the job was defined with.
+func (j *Job[T]) Name() string { return j.spec.name }
+
+// Topic returns the topic on which the job is stored.
+func (j *Job[T]) Topic() string { return j.spec.topic() }
+
+// Call runs the job's function here and now, with no retry or timeout. It uses the
+// transaction that ctx carries, if any.
+func (j *Job[T]) Call(ctx context.Context, args T) error {
+	if j.run == nil {
+		return fmt.Errorf("jobs: job %q was defined without a function", j.spec.name)
+	}
+	return j.run(ctx, args)
+}
+
+func (j *Job[T]) decodeAndRun(ctx context.Context, payload []byte) error {
+	var args T
+	if err := json.Unmarshal(payload, &args); err != nil {
+		return outbox.Permanent(fmt.Errorf("jobs: decode the arguments of %q as %T: %w", j.spec.name, args, err))
+	}
+	return j.run(ctx, args)
+}
+
+// UUID returns the UUID of the job that a worker is running with ctx, or "". It is the same
+// for every attempt, and so serves as an idempotency key. [outbox.DeliveryFrom] has more facts.
+func UUID(ctx context.Context) string {
+	if d := handling.From(ctx); d != nil {
+		return d.Row.UUID
+	}
+	return ""
+}
+
+// Definition is something for a [Worker] to run: a [*Job], or the result of [Job.Periodic].
+type Definition interface {
+	define() (*spec, *periodic)
+}
+
+func (j *Job[T]) define() (*spec, *periodic) {
+	if j == nil {
+		return nil, nil
+	}
+	return j.spec, nil
+}
+
+// spec is a job without its type.
+type spec struct {
+	name   string
+	config Config
+	handle func(ctx context.Context, payload []byte) error
+}
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9_.:-]{1,100}$`)
+
+func checkName(what, name string) error {
+	if !validName.MatchString(name) {
+		return fmt.Errorf("%s %.120q must be 1 to 100 ASCII letters, digits, underscores, hyphens, dots or colons", what, name)
+	}
+	return nil
+}
+
+func (s *spec) validate() error {
+	err := errors.Join(checkName("the name", s.name), checkName("Queue", s.config.Queue))
+	if retries := s.config.Retries; retries < NoRetries || retries >= math.MaxInt32 {
+		err = errors.Join(err, fmt.Errorf("the number of Retries, %d, is out of range: use a count, jobs.NoRetries or jobs.Unlimited", retries))
+	}
+	if s.config.Timeout < 0 {
+		err = errors.Join(err, fmt.Errorf("the Timeout %s is negative", s.config.Timeout))
+	}
+	if err != nil {
+		return fmt.Errorf("job %.120q: %w", s.name, err)
+	}
+	return nil
+}
+
+func (s *spec) topic() string { return queuePrefix(s.config.Queue) + s.name }
+
+func queuePrefix(queue string) string { return pattern.JobPrefix + queue + "/" }
+
+func (s *spec) maxAttempts() int {
+	switch s.config.Retries {
+	case 0:
+		return backoff.DefaultAttempts
+	case NoRetries:
+		return 1
+	case Unlimited:
+		return retrymw.Unlimited
+	}
+	return s.config.Retries + 1
+}
