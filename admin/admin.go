@@ -1,0 +1,100 @@
+// Package admin inspects and mends an outbox. The outbox command and the dashboard are
+// both built on it.
+//
+// A message has one [State] in each subscription that matches it. [Admin.Stats] counts
+// those, [Admin.List] finds them, and [Admin.Requeue], [Admin.Discard] and [Admin.RunNow]
+// change them. Everything here is safe beside live publishers and subscribers, and
+// nothing changes a message's content.
+//
+// Keys, payloads and errors are returned as they were stored. Escape them for display.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+// Config tunes an Admin. The zero value is valid.
+type Config struct {
+	// Schema is the PostgreSQL schema of the outbox. The default is "outbox".
+	Schema string
+
+	// SearchTimeout cuts off a List or BlockedKeys that has too much to read, as a search
+	// for error text can. The default is 10s.
+	SearchTimeout time.Duration
+}
+
+// Admin operates one outbox. It holds no connection, and is safe for concurrent use.
+type Admin struct {
+	pool          *pgxpool.Pool
+	store         *store.Store
+	searchTimeout time.Duration
+	logger        watermill.LoggerAdapter
+}
+
+// New returns an Admin, which logs each change that it makes. It does not contact the
+// database.
+func New(pool *pgxpool.Pool, config Config, logger watermill.LoggerAdapter) (*Admin, error) {
+	if pool == nil {
+		return nil, errors.New("admin: the pool is nil")
+	}
+	st, err := store.New(config.Schema)
+	if err != nil {
+		return nil, fmt.Errorf("admin: %w", err)
+	}
+	timeout := cmp.Or(config.SearchTimeout, 10*time.Second)
+	if timeout < time.Millisecond {
+		return nil, fmt.Errorf("admin: SearchTimeout %v is below the minimum of 1ms", timeout)
+	}
+	if logger == nil {
+		logger = watermill.NopLogger{}
+	}
+	return &Admin{pool: pool, store: st, searchTimeout: timeout, logger: logger}, nil
+}
+
+// Options say how an operation that changes many rows is run.
+type Options struct {
+	// DryRun counts what would change, and changes nothing.
+	DryRun bool
+	// Progress, if set, is called after each batch with the number changed so far.
+	Progress func(changed int64)
+}
+
+func (o Options) report(changed int64) {
+	if o.Progress != nil {
+		o.Progress(changed)
+	}
+}
+
+// Cutover completes a move by logical replication, which does not carry sequences, and
+// returns the id that the next message will follow. Running it again is harmless.
+func (a *Admin) Cutover(ctx context.Context) (int64, error) {
+	id, err := a.store.Cutover(ctx, a.pool)
+	if err != nil {
+		return 0, failure("cut over", err)
+	}
+	a.logger.Info("Cut over", watermill.LogFields{"last_id": id})
+	return id, nil
+}
+
+// inspect runs read on one snapshot of the database, with no limit on its time.
+func (a *Admin) inspect(ctx context.Context, read func(*store.Inspection) error) error {
+	return a.store.Inspect(ctx, a.pool, 0, read)
+}
+
+// search is inspect, cut off at SearchTimeout.
+func (a *Admin) search(ctx context.Context, read func(*store.Inspection) error) error {
+	err := a.store.Inspect(ctx, a.pool, a.searchTimeout, read)
+	if store.IsCutOff(err) && ctx.Err() == nil {
+		return refuse(ErrTimeout, "the search was cut off after %v: narrow it by state, group, topic, key or UUID", a.searchTimeout)
+	}
+	return err
+}

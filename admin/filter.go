@@ -1,0 +1,93 @@
+package admin
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+// State is where a message stands in one subscription.
+type State string
+
+// The states. They exclude each other.
+const (
+	// Ready waits only for a worker, or for its turn in a key that is flowing.
+	Ready State = "ready"
+	// InFlight is leased by a worker: running, or about to.
+	InFlight State = "in_flight"
+	// Scheduled is delayed or snoozed, and has spent no attempt.
+	Scheduled State = "scheduled"
+	// Retrying has failed, and waits for the time of its next attempt.
+	Retrying State = "retrying"
+	// Blocked waits behind a dead, retrying or scheduled message of its key.
+	Blocked State = "blocked"
+	// Dead is a dead letter: it runs again only if it is requeued.
+	Dead State = "dead"
+	// Done was acked or discarded, or is older than the start of the subscription.
+	Done State = "done"
+	// Unsubscribed selects, in a Filter, the messages that no subscription matches.
+	Unsubscribed State = "unsubscribed"
+)
+
+// States lists every state, in the order in which they are shown.
+func States() []State {
+	return []State{Ready, InFlight, Scheduled, Retrying, Blocked, Dead, Done, Unsubscribed}
+}
+
+const maxIDs = 100_000
+
+// Filter selects messages, and the subscriptions in which they are looked at. Every
+// field that is set must hold, and for the same subscription.
+type Filter struct {
+	// IDs are up to 100,000 values of [Summary.ID].
+	IDs   []int64
+	State State
+	// Topic is a topic, or a pattern in which * stands for any run of characters.
+	Topic string
+	// Group and Pattern are those of the subscription, letter for letter.
+	Group   string
+	Pattern string
+	Key     string
+	UUID    string
+	// Error is text that the last error contains, in any case.
+	Error string
+	// All confirms that a change with no other field set is meant for everything.
+	All bool
+}
+
+func (f Filter) empty() bool {
+	return len(f.IDs) == 0 && string(f.State)+f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Error == ""
+}
+
+// search checks the filter and translates it.
+func (f Filter) search() (store.Search, error) {
+	if f.State != "" && !slices.Contains(States(), f.State) {
+		return store.Search{}, refuse(ErrInvalid, "state %q is not one of %v", f.State, States())
+	}
+	if len(f.IDs) > maxIDs {
+		return store.Search{}, refuse(ErrInvalid, "%d ids are over the limit of %d", len(f.IDs), maxIDs)
+	}
+	if f.State == Unsubscribed && f.Group+f.Pattern != "" {
+		return store.Search{}, refuse(ErrInvalid, "an unsubscribed message has no group or pattern: leave those out")
+	}
+	return store.Search{
+			IDs: f.IDs, State: string(f.State), Topic: f.Topic, Group: f.Group, Pattern: f.Pattern,
+			Key: f.Key, UUID: f.UUID, Error: f.Error,
+		}, invalid(
+			Ref{f.Group, f.Pattern}.check(),
+			limits.CheckText("the topic", f.Topic, limits.Topic),
+			limits.CheckText("the key", f.Key, limits.Key),
+			limits.CheckText("the UUID", f.UUID, limits.UUID),
+			limits.CheckText("the error text", f.Error, limits.ErrorText),
+		)
+}
+
+// invalid turns the failures of checks into one ErrInvalid, or nil.
+func invalid(checks ...error) error {
+	if err := errors.Join(checks...); err != nil {
+		return refuse(ErrInvalid, "%v", err)
+	}
+	return nil
+}
