@@ -6,7 +6,9 @@
 // and the verdicts [outbox.Permanent], [outbox.RetryAfter] and [outbox.Snooze]. The
 // waiting happens in the database, so it holds no handler and survives a restart.
 //
-// Add it first, so that it is outermost and sees the errors of other middleware.
+// Add it first, so that it is outermost and sees the errors of other middleware. If a
+// handler has it twice, on the Router and for itself, the inner one's policy decides and
+// the hooks of both are called.
 package retrymw
 
 import (
@@ -86,6 +88,9 @@ func (r *run) handle(h message.HandlerFunc) ([]*message.Message, error) {
 	case errors.Is(cause, handling.ErrTimeout) && !errors.Is(err, cause):
 		err = fmt.Errorf("%w: %w", cause, err)
 	}
+	if inner, ok := errors.AsType[*judged](err); ok && inner.delivery == r.delivery {
+		return nil, r.fail(err, inner.verdict)
+	}
 	return nil, r.fail(err, r.judge(err))
 }
 
@@ -119,15 +124,24 @@ func (r *run) fail(err error, verdict handling.Verdict) error {
 		r.notify(r.config.Hooks.Failed, Event{Err: err, RetryIn: verdict.Delay})
 	default:
 		r.notify(r.config.Hooks.Failed, Event{Err: err, RetryIn: verdict.Delay, Snoozed: true})
-		return snoozed{err}
 	}
-	return err
+	return &judged{error: err, delivery: r.delivery, verdict: verdict}
 }
 
-// snoozed passes for a cancellation, which a Router nacks without logging an error.
-type snoozed struct{ error }
+// judged is an error that has its verdict, which an outer instance of the middleware keeps.
+type judged struct {
+	error
+	delivery *handling.Delivery
+	verdict  handling.Verdict
+}
 
-func (s snoozed) Unwrap() []error { return []error{s.error, context.Canceled} }
+// Unwrap lets a snooze pass for a cancellation, which a Router nacks without logging an error.
+func (j *judged) Unwrap() []error {
+	if !j.verdict.Spend && !j.verdict.Dead {
+		return []error{j.error, context.Canceled}
+	}
+	return []error{j.error}
+}
 
 func (r *run) notify(hook func(Event), event Event) {
 	if hook != nil {

@@ -21,6 +21,7 @@ func (w *worker) exchangeLoop(ctx context.Context) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ctx.Err() == nil {
+		w.stayIdle()
 		x, next, done := w.plan(time.Now())
 		if done {
 			return
@@ -37,6 +38,15 @@ func (w *worker) exchangeLoop(ctx context.Context) {
 		case <-timer.C:
 		case <-ctx.Done():
 		}
+	}
+}
+
+// stayIdle puts off the exchange of an idle worker whose poll is due, if a look that it
+// shares with the other idle workers finds nothing for it.
+func (w *worker) stayIdle() {
+	if t := &w.timing; t.idle && !time.Now().Before(t.pollAt) {
+		nextDue, caughtUp := w.lookout.Look(w.ctx, t.pollAt)
+		t.idle = caughtUp && t.rest(time.Now(), nextDue)
 	}
 }
 

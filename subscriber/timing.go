@@ -15,6 +15,8 @@ const (
 	linger = 10 * time.Millisecond
 	// stallPause is the wait before giving back again what a commit had locked.
 	stallPause = 20 * time.Millisecond
+	// yieldPause is how long a worker stays away from a backlog that it left to another.
+	yieldPause = 100 * time.Millisecond
 	// maxAdmit is the most messages that one exchange reads from the log.
 	maxAdmit = 5000
 
@@ -38,6 +40,8 @@ type timing struct {
 	// run yet, so that a worker gets past a blocked key's backlog in few exchanges.
 	boost  int
 	errors int // in a row
+	// idle means that nothing is held, and nothing has turned up since polls were quick.
+	idle bool
 }
 
 func newTiming(pollInterval time.Duration) timing {
@@ -45,7 +49,7 @@ func newTiming(pollInterval time.Duration) timing {
 }
 
 func (t *timing) woken() {
-	t.pollAt, t.pollGap = time.Time{}, quickPoll
+	t.pollAt, t.pollGap, t.idle = time.Time{}, quickPoll, false
 }
 
 func (t *timing) admit(now time.Time, room int) int {
@@ -57,11 +61,12 @@ func (t *timing) admit(now time.Time, room int) int {
 
 func (t *timing) failed(now time.Time) {
 	t.errors++
+	t.idle = false
 	t.retryAt = now.Add(firstErrorPause/2 + backoff.FullJitter(firstErrorPause, maxErrorPause, t.errors))
 }
 
 func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.Reply) {
-	t.errors = 0
+	t.errors, t.idle = 0, false
 	t.flushAt = now.Add(linger)
 	t.renewAt = sent.Add(x.LeaseTime / 3)
 	if len(reply.Stalled) > 0 {
@@ -75,16 +80,19 @@ func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.
 		return
 	}
 
+	if reply.Yielded {
+		t.pollAt = now.Add(min(yieldPause, t.pollInterval))
+		return
+	}
 	if len(reply.Claimed) > 0 {
 		t.pollGap = quickPoll
+	} else if x.Claim == 1 && x.Admit > 0 && !reply.More && !reply.Paused && t.pollGap >= t.pollInterval && t.rest(now, reply.NextDue) {
+		return
 	}
 	wait := min(t.pollGap, t.pollInterval)
 	t.pollGap = 2 * wait
-	if reply.NextDue != nil {
-		// Something due and not taken is held by another's lock. Do not spin on it.
-		wait = min(wait, max(*reply.NextDue, quickPoll))
-	}
-	t.pollAt = now.Add(wait)
+	// Something due and not taken is held by another's lock. Do not spin on it.
+	t.pollAt = now.Add(min(wait, max(reply.NextDue, quickPoll)))
 
 	if x.Admit > 0 {
 		t.afterAdmission(now, now.Sub(sent), x, reply)
@@ -92,6 +100,19 @@ func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.
 	if (reply.More || x.Admit == 0) && t.admitAt.Before(t.pollAt) {
 		t.pollAt = t.admitAt
 	}
+}
+
+// beat is the origin of idle polls. Those of a whole process fall together, so that one
+// statement can serve them all.
+var beat = time.Now()
+
+// rest makes the worker idle until the next beat, unless something falls due before it.
+func (t *timing) rest(now time.Time, nextDue time.Duration) bool {
+	wait := t.pollInterval - now.Sub(beat)%t.pollInterval
+	if t.idle = nextDue > wait; t.idle {
+		t.pollAt = now.Add(wait)
+	}
+	return t.idle
 }
 
 func (t *timing) afterAdmission(now time.Time, took time.Duration, x *store.Exchange, reply *store.Reply) {
@@ -102,6 +123,6 @@ func (t *timing) afterAdmission(now time.Time, took time.Duration, x *store.Exch
 	// A message that queues behind a held lane costs twice the writes of one that its
 	// holder admits for itself. Leave the holder most of the time to do so.
 	if reply.More && reply.Contended {
-		t.admitAt = now.Add(min(4*took, t.pollInterval))
+		t.admitAt = now.Add(min(2*took, t.pollInterval))
 	}
 }

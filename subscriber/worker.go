@@ -10,6 +10,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/hub"
+	"github.com/watermill-outbox/outbox/internal/lookout"
 	"github.com/watermill-outbox/outbox/internal/scheduler"
 	"github.com/watermill-outbox/outbox/internal/store"
 )
@@ -22,12 +23,13 @@ const flushTime = 3 * time.Second
 // (exchange.go), and up to Concurrency others each hand out a message and wait for its
 // ack (deliver.go).
 type worker struct {
-	config *Config
-	store  *store.Store
-	sub    *store.Subscription
-	source *handling.Source
-	logger watermill.LoggerAdapter
-	member *hub.Member
+	config  *Config
+	store   *store.Store
+	sub     *store.Subscription
+	source  *handling.Source
+	logger  watermill.LoggerAdapter
+	member  *hub.Member
+	lookout *lookout.Post
 
 	ctx    context.Context // ends when shutdown begins
 	out    chan *message.Message
@@ -51,6 +53,7 @@ func newWorker(ctx context.Context, s *Subscriber, sub *store.Subscription, data
 	}
 	w := &worker{
 		config: &s.config, store: s.store, sub: sub, logger: logger, member: member,
+		lookout: lookout.Join(member.Pool(), s.store, sub.ID),
 		source: &handling.Source{
 			Store: s.store, Group: sub.Group, Pattern: sub.Pattern, Database: database,
 			MaxAttempts: s.config.MaxAttempts, Backoff: s.config.Backoff, Stopping: ctx.Done(),
@@ -69,6 +72,7 @@ func newWorker(ctx context.Context, s *Subscriber, sub *store.Subscription, data
 func (w *worker) run() {
 	defer close(w.out)
 	defer w.member.Leave()
+	defer w.lookout.Leave()
 
 	// Statements outlive w.ctx: one cut short may commit all the same.
 	alive, abandon := context.WithCancel(context.WithoutCancel(w.ctx))

@@ -23,6 +23,10 @@ func (p *pace) run() int {
 	return min(1+int(horizon/p.average), p.streak)
 }
 
+// quick reports whether handlers take too little time to be worth sharing with another
+// worker.
+func (p *pace) quick() bool { return p.average > 0 && p.average < 2*time.Millisecond }
+
 func (p *pace) observe(took time.Duration) {
 	// One very slow run must not stop prefetching for long.
 	took = min(max(took, time.Microsecond), 2*horizon)

@@ -35,6 +35,7 @@ func (s *Scheduler) Demand() store.Demand {
 		Run:     s.pace.run(),
 		Slots:   s.config.Concurrency,
 		Suspect: s.suspects == 0,
+		Hungry:  s.starved && s.pace.quick(),
 	}
 	if d.Bytes <= 0 {
 		d.Room = 0
@@ -96,6 +97,7 @@ func (s *Scheduler) Confirm(now time.Time, stalled []int64) {
 	s.givenBack = slices.Replace(s.givenBack, 0, s.reportedGivenBack, kept...)
 	s.reportedAcked, s.reportedGivenBack = 0, 0
 
+	s.starved = len(s.ready) == 0
 	s.gated = false
 	for name, l := range s.lanes {
 		s.advance(now, l)

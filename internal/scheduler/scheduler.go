@@ -65,6 +65,7 @@ type Scheduler struct {
 	running      int
 	suspects     int  // added and not yet settled
 	gated        bool // a lane waits for its acks to be stored
+	starved      bool // no message waited for a handler when the last exchange ended
 
 	acked, givenBack []*Item
 	// How many of each the last report covered.

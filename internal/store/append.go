@@ -52,6 +52,9 @@ const (
 
 // Append adds messages to the log in one statement, in order. It reads no table.
 func (s *Store) Append(ctx context.Context, conn Conn, topic string, messages []Outgoing, options AppendOptions) error {
+	if u := UniqueFrom(ctx, topic); u != nil {
+		return s.AppendUnique(ctx, conn, u, messages, options)
+	}
 	query, guarded := appendColumns+fromOne+thenWake, appendColumns+fromOne+ifDatabase+thenWake+ifDatabase
 	var args []any
 	if len(messages) == 1 {

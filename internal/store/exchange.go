@@ -41,6 +41,7 @@ type Demand struct {
 	Run     int
 	Slots   int
 	Suspect bool
+	Hungry  bool
 }
 
 // Exchange is one call of the SQL function exchange.
@@ -61,6 +62,8 @@ type Reply struct {
 	// Lost means that the lease is gone, and that nothing was stored or taken.
 	Lost   bool
 	Paused bool
+	// Yielded means that nothing was taken, to leave a backlog to another worker.
+	Yielded bool
 	// Claimed holds the newly leased messages, each lane in order.
 	Claimed []Claimed
 	// Stalled lists the deliveries that could not be given back yet.
@@ -69,17 +72,17 @@ type Reply struct {
 	More bool
 	// Contended means that most of what was admitted had to queue behind held lanes.
 	Contended bool
-	// NextDue is the wait until something admitted can be leased, or nil if nothing can.
-	NextDue *time.Duration
+	// NextDue is the wait until something admitted can be leased, a day at most.
+	NextDue time.Duration
 }
 
 const exchangeQuery = `
 	select * from @schema@.exchange(
 		$1::integer, $2::boolean, $3::boolean,
-		row($4::bigint, $5::bigint, $6::integer, $7::bigint, $8::integer, $9::integer, $10::boolean),
-		$11::integer, $12::bigint, $13::bigint * interval '1 microsecond', $14::boolean,
-		coalesce($15::bigint[], '{}'), coalesce($16::bigint[], '{}'), $17::text::jsonb,
-		$18::boolean, coalesce($19::text[], '{}'), coalesce($20::text[], '{}'))`
+		row($4::bigint, $5::bigint, $6::integer, $7::bigint, $8::integer, $9::integer, $10::boolean, $11::boolean),
+		$12::integer, $13::bigint, $14::bigint * interval '1 microsecond', $15::boolean,
+		$16::bigint[], $17::bigint[], coalesce($18::bigint[], '{}'), $19::text::jsonb,
+		$20::boolean, coalesce($21::text[], '{}'), coalesce($22::text[], '{}'))`
 
 // Exchange stores a worker's results and leases its next messages. After an error the
 // outcome is unknown: send the results again with the next Claim and the same Known.
@@ -95,20 +98,19 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		attempts, suspicions []int32
 		waitMicroseconds     *int64
 	)
+	acks, ackRuns := splitRuns(x.Acks)
 	err = s.readCommitted(ctx, pool, exchangeQuery, []any{
 		sub.ID, sub.Serial, sub.DeadBlocks,
-		x.Lease, x.Claim, x.Room, x.Bytes, x.Run, x.Slots, x.Suspect,
+		x.Lease, x.Claim, x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Hungry,
 		x.Admit, x.Known, microseconds(x.LeaseTime), x.Notify,
-		x.Acks, x.GivenBack, failures,
+		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes,
 	}, &status, &ids, &attempts, &suspicions, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds)
 	if err != nil {
 		return Reply{}, err
 	}
-	reply.Lost, reply.Paused = status == "lost", status == "paused"
-	if waitMicroseconds != nil {
-		reply.NextDue = new(time.Duration(min(*waitMicroseconds, (24*time.Hour).Microseconds())) * time.Microsecond)
-	}
+	reply.Lost, reply.Paused, reply.Yielded = status == "lost", status == "paused", status == "yielded"
+	reply.NextDue = untilDue(waitMicroseconds)
 
 	reply.Claimed = make([]Claimed, len(ids))
 	for i, id := range ids {
@@ -118,6 +120,32 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		reply.Claimed[i].Attempts, reply.Claimed[i].Suspicion = int(attempts[i]), int(suspicions[i])
 	}
 	return reply, s.fetch(ctx, pool, ids, reply.Claimed)
+}
+
+func untilDue(waitMicroseconds *int64) time.Duration {
+	const longest = 24 * time.Hour
+	if waitMicroseconds == nil {
+		return longest
+	}
+	return time.Duration(max(min(*waitMicroseconds, longest.Microseconds()), 0)) * time.Microsecond
+}
+
+// Look returns those of the subscriptions that have nothing to admit, each with what an
+// exchange would give as NextDue. It writes nothing.
+func (s *Store) Look(ctx context.Context, pool *pgxpool.Pool, subscriptions []int32) (map[int32]time.Duration, error) {
+	var (
+		ids   []int32
+		waits []*int64
+	)
+	const query = `select array_agg(id), array_agg(wait_us) from @schema@.caught_up($1::integer[])`
+	if err := s.readCommitted(ctx, pool, query, []any{subscriptions}, &ids, &waits); err != nil {
+		return nil, err
+	}
+	nextDue := make(map[int32]time.Duration, len(ids))
+	for i, id := range ids {
+		nextDue[id] = untilDue(waits[i])
+	}
+	return nextDue, nil
 }
 
 func encodeFailures(failures map[int64]Failure) (string, error) {

@@ -52,15 +52,16 @@ func (s *Store) fetch(ctx context.Context, pool *pgxpool.Pool, ids []int64, clai
 		byID[claimed[i].ID] = &claimed[i]
 	}
 	var (
-		row          Claimed
-		dueAt, nowAt time.Time
+		row    Claimed
+		waited int64
 	)
-	rows, _ := pool.Query(ctx, s.sql(`select * from @schema@.read_messages($1::bigint[])`), ids)
+	singles, runs := splitRuns(ids)
+	rows, _ := pool.Query(ctx, s.sql(`select * from @schema@.read_messages($1::bigint[], $2::bigint[])`), singles, runs)
 	_, err := pgx.ForEachRow(rows,
-		[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &dueAt, &nowAt},
+		[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited},
 		func() error {
 			c := byID[row.ID]
-			row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, nowAt.Sub(dueAt)
+			row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
 			*c = row
 			return nil
 		})

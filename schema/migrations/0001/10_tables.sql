@@ -69,6 +69,8 @@ create table @schema@.leases (
     expires_at      timestamptz not null,
     -- Set when a takeover has begun but must wait for a handler's commit.
     revoked         boolean not null default false,
+    -- Until then, the worker's handlers are known to outrun the database: see yields().
+    hungry_until    timestamptz,
     -- The lanes in which the worker holds deliveries.
     lanes           text[] collate "C" not null,
     primary key (subscription_id, id)

@@ -84,10 +84,11 @@ $$;
 -- A message on its way from the log into a subscription.
 create type @schema@.arrival as (id bigint, due_at timestamptz, size integer, lane text collate "C");
 
+-- Its body is one expression, so that the planner inlines it.
 create function @schema@.arrival_of(m @schema@.messages, serial boolean) returns @schema@.arrival
 language sql stable as $$
-    select m.id, coalesce(m.due_at, m.published_at), octet_length(m.payload) + coalesce(pg_column_size(m.metadata), 0),
-           @schema@.lane_of(serial, m.key)
+    select row(m.id, coalesce(m.due_at, m.published_at), octet_length(m.payload) + coalesce(pg_column_size(m.metadata), 0),
+               @schema@.lane_of(serial, m.key))::@schema@.arrival
 $$;
 
 -- read_log returns the subscription's next messages and its cursor after them.

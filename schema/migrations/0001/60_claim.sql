@@ -8,7 +8,8 @@ create type @schema@.demand as (
     bytes    bigint,  -- a message is taken while less than this has been
     run      integer, -- messages of one lane
     slots    integer, -- handlers that can run at once
-    suspect  boolean  -- whether it can take a delivery that must run apart
+    suspect  boolean, -- whether it can take a delivery that must run apart
+    hungry   boolean  -- whether its handlers are quick, and had to wait for its last exchange
 );
 
 -- claim_due leases due deliveries, each with a run of its followers, and returns
@@ -148,17 +149,25 @@ end $$;
 
 -- read_messages returns what a worker needs of the messages that it has leased. It
 -- is a function so that a plan made while the log was tiny cannot scan it.
-create function @schema@.read_messages(p_ids bigint[])
+--
+-- Consecutive ids come in p_runs, as pairs of the first and the last. A run costs one
+-- descent of the index, where a list costs one for each id.
+create function @schema@.read_messages(p_ids bigint[], p_runs bigint[])
 returns table (
     id bigint, topic text, key text, uuid text, metadata jsonb, payload bytea,
-    max_attempts integer, published_at timestamptz, due_at timestamptz, read_at timestamptz
+    max_attempts integer, published_at timestamptz, waited_us bigint
 )
 language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 begin
     return query
-    select m.id, m.topic, m.key, m.uuid, m.metadata, m.payload,
-           coalesce(m.max_attempts, 0), m.published_at, greatest(m.due_at, m.published_at), statement_timestamp()
-    from @schema@.messages m
-    where m.id = any (p_ids);
+    select m.id, m.topic, m.key, m.uuid, m.metadata, m.payload, coalesce(m.max_attempts, 0), m.published_at,
+           (date_part('epoch', statement_timestamp() - greatest(m.due_at, m.published_at)) * 1e6)::bigint
+    from (
+        select * from @schema@.messages m where m.id = any (p_ids)
+        union all
+        select m.*
+        from generate_series(1, cardinality(p_runs), 2) i
+        cross join lateral (select * from @schema@.messages m where m.id between p_runs[i] and p_runs[i + 1] offset 0) m
+    ) m;
 end $$;

@@ -1,41 +1,3 @@
--- next_due is when a worker could next take something that is already admitted:
--- the earliest due time, or the expiry of another worker's lease.
-create function @schema@.next_due(p_subscription integer, p_lease bigint, p_suspect boolean) returns timestamptz
-language plpgsql stable as $$
-begin
-    return least(
-        (select due_at from @schema@.deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) = false order by due_at limit 1),
-        (select due_at from @schema@.deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) = true and p_suspect order by due_at limit 1),
-        (select min(expires_at) from @schema@.leases where subscription_id = p_subscription and id <> p_lease));
-end $$;
-
--- load_subscription reads a subscription, and fails if the worker cannot use it.
-create function @schema@.load_subscription(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lock boolean)
-returns @schema@.subscriptions
-language plpgsql as $$
-declare
-    s @schema@.subscriptions;
-begin
-    if p_lock then
-        select * into s from @schema@.subscriptions where id = p_subscription for no key update;
-    else
-        select * into s from @schema@.subscriptions where id = p_subscription;
-    end if;
-    if not found then
-        raise exception 'the subscription was deleted: subscribe again to create it anew' using errcode = 'OB005';
-    end if;
-    perform @schema@.check_modes(s, p_serial, p_dead_blocks)
-    from @schema@.settings
-    where epoch = s.epoch and cluster = (select system_identifier from pg_control_system())
-      and pg_snapshot_xmax(s.seen) <= pg_snapshot_xmax(pg_current_snapshot());
-    if not found then
-        raise exception 'the cursor comes from another cluster and must be adopted' using errcode = 'OB001';
-    end if;
-    return s;
-end $$;
-
 -- advance admits the next messages of the log and stores the cursor. p_theirs and
 -- p_mine are the lanes that other workers and this one hold.
 create function @schema@.advance(
@@ -83,11 +45,12 @@ end $$;
 create function @schema@.exchange(
     p_subscription integer, p_serial boolean, p_dead_blocks boolean,
     w @schema@.demand, p_admit integer, p_known bigint, p_lease_time interval, p_notify boolean,
-    p_acks bigint[], p_given_back bigint[], p_failures jsonb,
+    p_acks bigint[], p_ack_runs bigint[], -- as for read_messages
+    p_given_back bigint[], p_failures jsonb,
     p_holding boolean,   -- whether the worker holds anything besides these
     p_lanes text[],      -- the lanes in which it does
     p_full_lanes text[], -- those of them in which it wants no more
-    out status text,     -- ok, paused, or lost: the lease is gone and nothing was done
+    out status text,     -- ok, paused, yielded, or lost: the lease is gone and nothing was done
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
     out stalled bigint[],
@@ -116,11 +79,17 @@ begin
     more := false;
     contended := false;
 
+    if w.room > 0 and @schema@.yields(p_subscription, w.lease, cardinality(p_lanes)) then
+        status := 'yielded';
+        w.room := 0;
+    end if;
     -- Taking the lock writes WAL, so a worker that brings nothing looks first.
     if w.claim = 1 then
         s := @schema@.load_subscription(p_subscription, p_serial, p_dead_blocks, false);
         if s.paused then
             status := 'paused';
+        end if;
+        if status <> 'ok' then
             return;
         end if;
         if @schema@.last_message_id() = s.last_id and s.target is null then
@@ -156,6 +125,10 @@ begin
     if p_acks <> '{}' then
         delete from @schema@.deliveries where message_id = any (p_acks) and subscription_id = s.id and lease_id = w.lease;
     end if;
+    for i in 1 .. cardinality(p_ack_runs) by 2 loop
+        delete from @schema@.deliveries
+        where message_id between p_ack_runs[i] and p_ack_runs[i + 1] and subscription_id = s.id and lease_id = w.lease;
+    end loop;
     if p_given_back <> '{}' then
         select g.stalled, g.stalled_lanes into stalled, v_stuck from @schema@.give_back(s, w.lease, p_given_back, p_failures) g;
         v_lanes := v_lanes || v_stuck;
@@ -202,10 +175,12 @@ begin
     end if;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
-        insert into @schema@.leases (subscription_id, id, claim, expires_at, lanes)
-        values (s.id, w.lease, w.claim, clock_timestamp() + p_lease_time, array(select distinct unnest(v_lanes)))
+        insert into @schema@.leases (subscription_id, id, claim, expires_at, hungry_until, lanes)
+        values (s.id, w.lease, w.claim, clock_timestamp() + p_lease_time,
+                case when w.hungry and ids <> '{}' then clock_timestamp() + interval '250 ms' else v_mine.hungry_until end,
+                array(select distinct unnest(v_lanes)))
         on conflict (subscription_id, id) do update
-        set claim = excluded.claim, expires_at = excluded.expires_at, lanes = excluded.lanes;
+        set claim = excluded.claim, expires_at = excluded.expires_at, hungry_until = excluded.hungry_until, lanes = excluded.lanes;
     elsif v_mine.id is not null then
         delete from @schema@.leases where subscription_id = s.id and id = w.lease;
     end if;
