@@ -48,13 +48,12 @@ func scrape(t require.TestingT, registry *prometheus.Registry) map[string]float6
 	return samples
 }
 
-// awaitSample scrapes until a sample has the value, and returns that scrape.
-func awaitSample(t *testing.T, registry *prometheus.Registry, name string, value float64) map[string]float64 {
+// awaitSamples scrapes until the samples have these values.
+func awaitSamples(t *testing.T, registry *prometheus.Registry, want map[string]float64) {
 	t.Helper()
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.Subset(t, scrape(t, registry), map[string]float64{name: value})
+		assert.Subset(t, scrape(t, registry), want)
 	}, testdb.Patience, 20*time.Millisecond)
-	return scrape(t, registry)
 }
 
 // handle runs a handler on order.* as the group billing, with quick retries.

@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"errors"
-	"strings"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -50,7 +49,7 @@ type series struct {
 }
 
 func newRuns(maxTopics int) *runs {
-	labels := []string{"consumer_group", "pattern", "topic"}
+	labels := []string{groupLabel, patternLabel, "topic"}
 	counter := func(name, help string) *prometheus.CounterVec {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
@@ -127,7 +126,3 @@ func (r *runs) newSeries(labels ...string) *series {
 	}
 	return s
 }
-
-// label makes a name a valid label value. A database that is not in UTF-8 can hold one
-// that is not, on which Prometheus's client panics.
-func label(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }

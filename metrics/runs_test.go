@@ -48,7 +48,8 @@ func TestEachRunCountsAsOneOutcome(t *testing.T) {
 		return nil
 	})
 
-	assert.Subset(t, awaitSample(t, registry, billing("outbox_dead_total", "order.paid"), 1), map[string]float64{
+	awaitSamples(t, registry, map[string]float64{
+		billing("outbox_dead_total", "order.paid"):                        1,
 		billing("outbox_delivered_total", "order.created"):                5,
 		billing("outbox_failed_total", "order.created"):                   3,
 		billing("outbox_snoozed_total", "order.created"):                  2,
@@ -85,8 +86,10 @@ func TestALostLeaseIsNotAFailure(t *testing.T) {
 	testdb.AwaitClosed(t, lost)
 	require.NoError(t, renewals.Rollback(t.Context()))
 
-	samples := awaitSample(t, registry, billing("outbox_lost_leases_total", "order.created"), 1)
-	assert.Subset(t, samples, map[string]float64{billing("outbox_failed_total", "order.created"): 0})
+	awaitSamples(t, registry, map[string]float64{
+		billing("outbox_lost_leases_total", "order.created"): 1,
+		billing("outbox_failed_total", "order.created"):      0,
+	})
 }
 
 func TestTimesAreInSeconds(t *testing.T) {
@@ -147,6 +150,9 @@ func TestRegistering(t *testing.T) {
 	t.Parallel()
 	_, err := metrics.New(nil, metrics.Config{}, nil)
 	require.ErrorContains(t, err, "the registerer is nil")
+
+	_, err = metrics.New(prometheus.NewRegistry(), metrics.Config{StatsTimeout: 5}, nil)
+	require.ErrorContains(t, err, "StatsTimeout 5ns is below the minimum of 1ms")
 
 	_, registry := newMetrics(t, metrics.Config{})
 	_, err = metrics.New(registry, metrics.Config{}, nil)

@@ -1,0 +1,109 @@
+package metrics
+
+import (
+	"context"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/watermill-outbox/outbox/admin"
+)
+
+var (
+	upDesc = prometheus.NewDesc("outbox_stats_up",
+		"1 if this scrape could read the stats. At 0 the gauges that come from them are absent.", nil, nil)
+	durationDesc = prometheus.NewDesc("outbox_stats_duration_seconds",
+		"How long this scrape waited for the stats.", nil, nil)
+	unsubscribedDesc = prometheus.NewDesc("outbox_unsubscribed_messages",
+		"Messages that no subscription matches.", nil, nil)
+
+	messagesDesc = subscriptionDesc("outbox_messages",
+		"Unfinished messages in each state.", "state")
+	oldestReadyDesc = subscriptionDesc("outbox_oldest_ready_seconds",
+		"How long the oldest ready message has waited for a worker.")
+	oldestUnfinishedDesc = subscriptionDesc("outbox_oldest_unfinished_seconds",
+		"The age of the oldest unfinished message, in any state.")
+	pausedDesc = subscriptionDesc("outbox_subscription_paused",
+		"1 if the subscription is paused.")
+	unattendedDesc = subscriptionDesc("outbox_subscription_unattended",
+		"1 if work is waiting and nobody seems to consume the subscription.")
+)
+
+func subscriptionDesc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, append([]string{groupLabel, patternLabel}, labels...), nil)
+}
+
+// stats is a collector that reads the database at each scrape.
+type stats struct {
+	admin   *admin.Admin
+	timeout time.Duration
+	logger  watermill.LoggerAdapter
+	// Scrapes that overlap share one read, and so hold one connection between them.
+	reads singleflight.Group
+}
+
+func (*stats) Describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{
+		upDesc, durationDesc, unsubscribedDesc, messagesDesc, oldestReadyDesc, oldestUnfinishedDesc, pausedDesc, unattendedDesc,
+	} {
+		ch <- desc
+	}
+}
+
+// Collect reports a failure as outbox_stats_up. An error would fail the whole scrape, and
+// hide the process's other metrics just when the database is in trouble.
+func (s *stats) Collect(ch chan<- prometheus.Metric) {
+	began := time.Now()
+	shared, err, _ := s.reads.Do("", func() (any, error) { return s.read() })
+	ch <- gauge(durationDesc, time.Since(began).Seconds())
+	ch <- gauge(upDesc, oneIf(err == nil))
+	if err != nil {
+		return
+	}
+	all, _ := shared.(admin.Stats)
+	ch <- gauge(unsubscribedDesc, float64(all.Unsubscribed))
+	for _, sub := range all.Subscriptions {
+		collectSubscription(ch, all.At, sub)
+	}
+}
+
+func (s *stats) read() (admin.Stats, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
+	defer cancel()
+	all, err := s.admin.Stats(ctx)
+	if err != nil {
+		s.logger.Error("Could not read the stats for a scrape", err, watermill.LogFields{"stats_timeout": s.timeout.String()})
+	}
+	return all, err
+}
+
+func collectSubscription(ch chan<- prometheus.Metric, now time.Time, sub admin.SubscriptionStats) {
+	group, pattern := label(sub.Group), label(sub.Pattern)
+	for state, n := range map[admin.State]int64{
+		admin.Ready: sub.Ready, admin.InFlight: sub.InFlight, admin.Scheduled: sub.Scheduled,
+		admin.Retrying: sub.Retrying, admin.Blocked: sub.Blocked, admin.Dead: sub.Dead,
+	} {
+		ch <- gauge(messagesDesc, float64(n), group, pattern, string(state))
+	}
+	var unfinishedFor time.Duration
+	if !sub.KeptSince.IsZero() {
+		unfinishedFor = max(now.Sub(sub.KeptSince), 0)
+	}
+	ch <- gauge(oldestReadyDesc, sub.OldestReadySeconds, group, pattern)
+	ch <- gauge(oldestUnfinishedDesc, unfinishedFor.Seconds(), group, pattern)
+	ch <- gauge(pausedDesc, oneIf(sub.Paused), group, pattern)
+	ch <- gauge(unattendedDesc, oneIf(sub.Unattended), group, pattern)
+}
+
+func gauge(desc *prometheus.Desc, value float64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
