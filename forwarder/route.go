@@ -71,8 +71,6 @@ func Unavailable(err error) error {
 	return &forwarding.OutageError{Err: err}
 }
 
-const topicPlaceholder = "{topic}"
-
 func (r Route) validate() error {
 	switch {
 	case r.Match == "":
@@ -89,15 +87,15 @@ func (r Route) validate() error {
 
 func (d *Destination) validate() error {
 	var problem string
-	switch {
+	switch templateErr := forwarding.CheckTemplate(d.Topic); {
 	case d.Name == "":
 		return errors.New("its destination has no Name")
 	case (d.Publisher == nil) == (d.Handler == nil):
 		problem = "set either Publisher or Handler"
 	case d.Handler != nil && d.Topic+d.KeyMetadata != "":
 		problem = "Topic and KeyMetadata apply only to a Publisher"
-	case strings.ContainsAny(d.Topic, "{}") && !strings.Contains(d.Topic, topicPlaceholder):
-		problem = fmt.Sprintf("Topic %q has braces but not %s, which is the only placeholder", d.Topic, topicPlaceholder)
+	case templateErr != nil:
+		problem = "Topic " + templateErr.Error()
 	case d.Timeout < 0 || d.GiveUpAfter < 0:
 		problem = "Timeout and GiveUpAfter may not be negative"
 	default:

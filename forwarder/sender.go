@@ -37,7 +37,7 @@ func newSender(d Destination, config *Config, logger watermill.LoggerAdapter) *s
 		slots:  newSlots(config.Subscriber.Concurrency),
 		health: newHealth(d.Name, config.ProbeInterval, logger),
 	}
-	s.Topic = cmp.Or(s.Topic, topicPlaceholder)
+	s.Topic = cmp.Or(s.Topic, forwarding.Placeholder)
 	handler := d.Handler
 	if handler == nil {
 		handler, s.Timeout = s.publish, cmp.Or(s.Timeout, defaultPublishTimeout)
@@ -131,7 +131,7 @@ func (s *sender) publish(msg *message.Message) error {
 }
 
 func (s *sender) topicFor(d *handling.Delivery) string {
-	return strings.ReplaceAll(s.Topic, topicPlaceholder, d.Row.Topic)
+	return strings.ReplaceAll(s.Topic, forwarding.Placeholder, d.Row.Topic)
 }
 
 // noVerdict is the kind of an error that asks for nothing.

@@ -2,6 +2,8 @@ package webhook
 
 import (
 	"cmp"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -32,8 +34,11 @@ type Config struct {
 	// MaxRetryAfter caps the wait that a reply's Retry-After can ask for. The default is 10m.
 	MaxRetryAfter time.Duration
 
-	// Transport makes the requests, for a private CA or a client certificate. The default
-	// reuses connections and honours HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+	// TLS gives a private CA or a client certificate to the default Transport.
+	TLS *tls.Config
+
+	// Transport makes the requests. The default reuses connections, and honours
+	// HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
 	Transport http.RoundTripper
 }
 
@@ -48,6 +53,9 @@ func (c Config) resolve() (Config, error) {
 	c.MaxRetryAfter = cmp.Or(c.MaxRetryAfter, 10*time.Minute)
 	if c.Timeout < 0 || c.MaxRetryAfter < 0 {
 		return c, fmt.Errorf("the Timeout (%s) and MaxRetryAfter (%s) may not be negative", c.Timeout, c.MaxRetryAfter)
+	}
+	if c.TLS != nil && c.Transport != nil {
+		return c, errors.New("set TLS or Transport, not both")
 	}
 	headers := http.Header{}
 	for name, values := range c.Headers {

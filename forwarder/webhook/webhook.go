@@ -60,7 +60,7 @@ func New(endpoint string, config Config, logger watermill.LoggerAdapter) (*Publi
 	transport := config.Transport
 	if transport == nil {
 		transport = &http.Transport{
-			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true,
+			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, TLSClientConfig: config.TLS.Clone(),
 			MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: 90 * time.Second, TLSHandshakeTimeout: config.Timeout,
 			MaxResponseHeaderBytes: maxReply,
 			// Without pings, requests would keep going to an HTTP/2 connection that has gone silent.

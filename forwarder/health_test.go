@@ -1,0 +1,46 @@
+package forwarder
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/handling"
+)
+
+func TestAWeekLongOutageSpendsNothingAndIsProbedThroughout(t *testing.T) {
+	const interval = 5 * time.Minute
+	h, now := newHealth("d", interval, watermill.NopLogger{}), time.Now()
+	last, sends := now, 0
+	for i := range int64(7 * 24 * 60) {
+		now = now.Add(time.Minute)
+		a, err := h.begin(now, i%50, "t")
+		if err == nil {
+			last, sends = now, sends+1
+			err = h.fail(now, a, errors.New("down"))
+		}
+		require.Equal(t, handling.Snooze, kindOf(err))
+		require.LessOrEqual(t, now.Sub(last), interval)
+	}
+	assert.Less(t, sends, 7*24*60/2)
+}
+
+func TestRetryAfterPausesTheWholeDestination(t *testing.T) {
+	h, now := newHealth("d", time.Second, watermill.NopLogger{}), time.Now()
+	limited, _ := h.begin(now, 1, "t")
+	inFlight, _ := h.begin(now, 2, "t")
+	require.Error(t, h.fail(now, limited, outbox.RetryAfter(Unavailable(errors.New("429")), time.Minute)))
+	h.succeeded(inFlight)
+
+	_, err := h.begin(now.Add(59*time.Second), 3, "other")
+	require.ErrorContains(t, err, `parked until destination "d" recovers: 429`)
+	_, err = h.begin(now.Add(time.Minute), 3, "other")
+	require.NoError(t, err)
+	_, err = h.begin(now.Add(time.Minute), 4, "other")
+	assert.Error(t, err, "one probe at a time")
+}
