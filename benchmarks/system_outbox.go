@@ -11,6 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/publisher"
 	"github.com/watermill-outbox/outbox/schema"
 	"github.com/watermill-outbox/outbox/subscriber"
@@ -20,7 +22,6 @@ import (
 type outboxSystem struct {
 	Concurrency int
 	MaxRepeats  int
-	MaxAttempts int
 	Serial      bool
 	// Inbox adds deduplication to a handler's transaction.
 	Inbox bool
@@ -37,18 +38,39 @@ func (s *outboxSystem) open(ctx context.Context, pool *pgxpool.Pool, w workload)
 
 func (s *outboxSystem) consume(ctx context.Context, pool *pgxpool.Pool, h handler) error {
 	sub, err := subscriber.New(pool, subscriber.Config{
-		Concurrency: s.Concurrency, MaxRepeats: s.MaxRepeats, MaxAttempts: s.MaxAttempts, Serial: s.Serial,
+		Concurrency: s.Concurrency, MaxRepeats: s.MaxRepeats, Serial: s.Serial,
 	}, watermill.NewSlogLogger(errorLog))
 	if err != nil {
 		return err
 	}
+	transaction, err := inboxmw.New(pool, inboxmw.Config{NoDedup: !s.Inbox})
+	if err != nil {
+		return err
+	}
 	return runRouter(ctx, func(router *message.Router) {
+		if h.WriteRow {
+			router.AddConsumerHandler(topic, topic, sub, h.writeRow).AddMiddleware(transaction)
+			return
+		}
 		router.AddConsumerHandler(topic, topic, sub, h.handleMessage)
 		for i := range s.IdleTopics {
 			name := fmt.Sprint("idle-", i)
 			router.AddConsumerHandler(name, name, sub, h.handleMessage)
 		}
 	})
+}
+
+func (h handler) writeRow(msg *message.Message) error {
+	number, err := numberOf(msg)
+	if err != nil {
+		return err
+	}
+	h.handle(number)
+	tx, err := outbox.Tx(msg.Context())
+	if err == nil {
+		_, err = tx.Exec(msg.Context(), insertRow, number)
+	}
+	return err
 }
 
 type outboxQueue struct {

@@ -60,30 +60,29 @@ begin
       and not exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1));
 end $$;
 
--- yields is true if a worker should take nothing for now, because a backlog runs mostly
--- through the lanes of a worker that holds more, and whose handlers wait for the
--- database. A second worker could not speed that up: it would queue messages behind the
--- first, which doubles their writes. This is only advice, and needs no lock.
-create function @schema@.yields(p_subscription integer, p_lease bigint, p_lanes_held integer) returns boolean
+-- yields is true if a worker should take nothing for now: another's handlers already
+-- wait for the database, and much of the backlog ahead would have to queue behind
+-- busy lanes, which doubles a message's writes. Of several such workers, the one with
+-- the highest lease id goes on. This is only advice, and needs no lock.
+create function @schema@.yields(s @schema@.subscriptions, w @schema@.demand) returns boolean
 language plpgsql stable as $$
 declare
     c_sample constant integer := 32;
-    s        @schema@.subscriptions;
     v_ahead  text[];
 begin
     perform from @schema@.leases
-    where subscription_id = p_subscription and id <> p_lease and hungry_until > clock_timestamp()
-      and (cardinality(lanes), id) > (p_lanes_held, p_lease) and lanes <> '{}';
+    where subscription_id = s.id and hungry_until > clock_timestamp() and lanes <> '{}'
+      and (id > w.lease or (w.claim = 1 and id <> w.lease));
     if not found then
         return false;
     end if;
-    select * into s from @schema@.subscriptions where id = p_subscription;
     v_ahead := array(
         select @schema@.lane_of(s.serial, key) from @schema@.messages
         where id > s.last_id and id <= s.last_id + 32 * c_sample and @schema@.matches(s.pattern, topic)
         order by id
         limit c_sample);
-    return cardinality(v_ahead) = c_sample and c_sample / 4 < (
-        select count(*) from unnest(v_ahead) lane
-        where lane in (select unnest(lanes) from @schema@.leases where subscription_id = s.id and id <> p_lease));
+    return cardinality(v_ahead) = c_sample and c_sample / 8 < (
+        select count(*) from unnest(v_ahead) ahead (lane)
+        where lane in (select unnest(lanes) from @schema@.leases where subscription_id = s.id and id <> w.lease)
+           or exists (select from @schema@.parked_head(s.id, ahead.lane)));
 end $$;

@@ -79,16 +79,10 @@ begin
     more := false;
     contended := false;
 
-    if w.room > 0 and @schema@.yields(p_subscription, w.lease, cardinality(p_lanes)) then
-        status := 'yielded';
-        w.room := 0;
-    end if;
     -- Taking the lock writes WAL, so a worker that brings nothing looks first.
     if w.claim = 1 then
         s := @schema@.load_subscription(p_subscription, p_serial, p_dead_blocks, false);
-        if s.paused then
-            status := 'paused';
-        end if;
+        status := case when s.paused then 'paused' when @schema@.yields(s, w) then 'yielded' else 'ok' end;
         if status <> 'ok' then
             return;
         end if;
@@ -151,6 +145,8 @@ begin
 
     if s.paused then
         status := 'paused';
+    elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
+        status := 'yielded';
     elsif w.room > 0 then
         if @schema@.next_due(s.id, w.lease, w.suspect) <= clock_timestamp() then
             select * into v_due from @schema@.claim_due(s.id, w);
