@@ -32,10 +32,19 @@ language sql immutable parallel safe as $$
 $$;
 
 -- last_message_id is the highest id given out so far, committed or not.
+--
+-- A SELECT from the sequence takes no page lock, and can see the value 32 ahead that
+-- nextval puts there while it writes WAL. So that serves only for an unused sequence.
 create function @schema@.last_message_id() returns bigint
 language plpgsql as $$
+declare
+    v_last bigint := pg_sequence_last_value('@schema@.messages_id_seq');
 begin
-    return (select last_value - (not is_called)::integer from @schema@.messages_id_seq);
+    if v_last is not null then
+        return v_last;
+    end if;
+    select last_value - 1 into v_last from @schema@.messages_id_seq;
+    return coalesce(pg_sequence_last_value('@schema@.messages_id_seq'), v_last);
 end $$;
 
 -- finished_between lists, in order, the ranges of transaction ids that were open
