@@ -34,14 +34,15 @@ func TestMain(m *testing.M) {
 // rig is a database with a table for handlers' effects, reached through one driver.
 type rig struct {
 	*testdb.DB
-	t   *testing.T
-	sql *sql.DB // nil for pgx
-	pub *publisher.Publisher
+	t      *testing.T
+	driver string
+	sql    *sql.DB // nil for pgx
+	pub    *publisher.Publisher
 }
 
 func newRig(t *testing.T, driver string) *rig {
 	t.Helper()
-	r := &rig{DB: testdb.New(t), t: t}
+	r := &rig{DB: testdb.New(t), t: t, driver: driver}
 	r.Exec(`create table effects (n serial, what text)`)
 	var err error
 	if driver == "pgx" {

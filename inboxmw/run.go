@@ -2,6 +2,7 @@ package inboxmw
 
 import (
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"sync"
@@ -184,10 +185,14 @@ func (r *run) alreadyCommitted() bool {
 	return committed
 }
 
-// explain adds the way out to an error that the idle timeout caused.
+// explain adds the way out to an error that the idle timeout may have caused.
 func explain(err error) error {
-	if store.IsIdleTimeout(err) {
-		return fmt.Errorf("%w: the handler's transaction waited too long for a statement: raise IdleTimeout, or do slow work before it begins", err)
+	const remedy = "raise IdleTimeout, or do slow work before the transaction begins"
+	switch {
+	case store.IsIdleTimeout(err):
+		return fmt.Errorf("%w: %s", err, remedy)
+	case errors.Is(err, driver.ErrBadConn): // all that lib/pq says of any ended session
+		return fmt.Errorf("%w: if the handler paused for long, %s", err, remedy)
 	}
 	return err
 }
