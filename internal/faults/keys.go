@@ -70,18 +70,23 @@ func (s span) lane() int64 {
 	return s.Message
 }
 
+func (s span) sameRun(other span) bool {
+	return s.Since == other.Since && s.Message == other.Message && s.Lease == other.Lease
+}
+
 func (g *groupCheck) checkOverlap(spans []span) {
 	slices.SortFunc(spans, func(a, b span) int {
-		return cmp.Or(cmp.Compare(a.lane(), b.lane()), cmp.Compare(a.Since, b.Since), cmp.Compare(a.until, b.until))
+		return cmp.Or(cmp.Compare(a.lane(), b.lane()), cmp.Compare(a.Since, b.Since), cmp.Compare(b.until, a.until))
 	})
+	// A run has a span from each of its events. Keep the longer.
+	spans = slices.CompactFunc(spans, span.sameRun)
 	var longest span // of the lane so far
 	for i, s := range spans {
 		if i == 0 || longest.lane() != s.lane() {
 			longest = s
 			continue
 		}
-		sameRun := s.Since == longest.Since && s.Message == longest.Message && s.Lease == longest.Lease
-		if !sameRun && s.Since < longest.until {
+		if !s.sameRun(longest) && s.Since < longest.until {
 			g.report.found(Overlap, "group %d, key %d: message %d started at %s under lease %d, while %d ran from %s to %s under lease %d",
 				g.group, s.Key, s.Message, s.Since, s.Lease, longest.Message, longest.Since, longest.until, longest.Lease)
 		}

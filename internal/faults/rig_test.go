@@ -1,0 +1,253 @@
+//go:build faults && unix
+
+package faults
+
+import (
+	"math/rand/v2"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/internal/localserver"
+	"github.com/watermill-outbox/outbox/internal/testproxy"
+	"github.com/watermill-outbox/outbox/schema"
+)
+
+const (
+	publishers = 2
+	workers    = 3
+	// patience is how long the suite waits for any progress before it calls that a hang.
+	patience = time.Minute
+)
+
+// The machine never crashes, so a write that has reached it is as good as flushed.
+var settings = []string{"fsync=off", "full_page_writes=off", "max_connections=200", "wal_keep_size=256MB", "wal_retrieve_retry_interval=100ms"}
+
+// workload is what the processes do.
+type workload struct {
+	Rate    int     // messages a second, from all publishers
+	Effects float64 // the share of messages whose handlers write in their transaction
+	Slow    float64 // the share of runs that take some milliseconds
+}
+
+// rig is the system under test: a database, and the processes that use it. The first
+// publisher and the first worker reach it through the proxy.
+type rig struct {
+	t        *testing.T
+	seed     uint64
+	load     workload
+	random   *rand.Rand
+	dir      string
+	log      *os.File
+	children atomic.Int64
+
+	server *localserver.Postgres
+	pool   *pgxpool.Pool
+	proxy  *testproxy.Proxy
+
+	publishers, workers []*supervisor
+	operator            *supervisor
+	lasting             sync.WaitGroup // faults that have yet to end
+}
+
+// newRig installs the migrations, after passing each through rewrite, and starts everything.
+func newRig(t *testing.T, seed uint64, load workload, rewrite func([]schema.Migration)) *rig {
+	r := &rig{t: t, seed: seed, load: load, random: rand.New(rand.NewPCG(seed, 0))}
+	var err error
+	r.dir, err = os.MkdirTemp("", "outbox-faults-")
+	require.NoError(t, err)
+	r.log, err = os.OpenFile(r.path("log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	require.NoError(t, err)
+	t.Cleanup(r.removeFiles)
+
+	server, err := localserver.StartPostgres(settings...)
+	require.NoError(t, err)
+	r.own(server)
+	r.use(server)
+	r.install(rewrite)
+
+	for i := range workers {
+		r.workers = append(r.workers, r.supervise(working, r.addressFile(i == 0)))
+	}
+	// Cleanup would take messages from a group that came late.
+	r.await(r.pool, `select count(*) = $1 from outbox.subscriptions`, len(groups))
+	for i := range publishers {
+		r.publishers = append(r.publishers, r.supervise(publishing, r.addressFile(i == 0)))
+	}
+	r.operator = r.supervise(operating, r.addressFile(false))
+	t.Cleanup(r.lasting.Wait)
+	return r
+}
+
+func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
+
+func (r *rig) removeFiles() {
+	require.NoError(r.t, r.log.Close())
+	if r.t.Failed() || *keep {
+		r.t.Logf("the history and the logs are in %s", r.dir)
+		return
+	}
+	require.NoError(r.t, os.RemoveAll(r.dir))
+}
+
+// own closes a server with the test, and keeps its log.
+func (r *rig) own(server *localserver.Postgres) {
+	name := r.path("postgres-" + filepath.Base(server.Dir) + ".log")
+	require.NoError(r.t, os.Link(filepath.Join(server.Dir, "log"), name))
+	r.t.Cleanup(func() { require.NoError(r.t, server.Close()) })
+}
+
+// use sends every new connection to a server.
+func (r *rig) use(server *localserver.Postgres) {
+	r.server, r.pool, r.proxy = server, r.connect(server), testproxy.New(r.t, server.URL("postgres"))
+	for proxied, address := range map[bool]string{false: server.URL("postgres"), true: r.proxy.URL} {
+		require.NoError(r.t, os.WriteFile(r.path("address"), []byte(get(url.Parse(address)).Host), 0o600))
+		require.NoError(r.t, os.Rename(r.path("address"), r.addressFile(proxied)))
+	}
+}
+
+func (r *rig) addressFile(proxied bool) string {
+	if proxied {
+		return r.path("proxied")
+	}
+	return r.path("direct")
+}
+
+func (r *rig) connect(server *localserver.Postgres) *pgxpool.Pool {
+	pool, err := pgxpool.New(r.t.Context(), server.URL("postgres")+"&application_name=harness")
+	require.NoError(r.t, err)
+	r.t.Cleanup(pool.Close)
+	return pool
+}
+
+func (r *rig) install(rewrite func([]schema.Migration)) {
+	migrations, err := schema.Migrations(schema.Config{})
+	require.NoError(r.t, err)
+	if rewrite != nil {
+		rewrite(migrations)
+	}
+	for _, m := range migrations {
+		r.exec(m.SQL)
+	}
+	tables, err := os.ReadFile("testdata/tables.sql")
+	require.NoError(r.t, err)
+	r.exec(string(tables))
+}
+
+func (r *rig) exec(query string, args ...any) {
+	r.t.Helper()
+	_, err := r.pool.Exec(r.t.Context(), query, args...)
+	require.NoError(r.t, err)
+}
+
+func (r *rig) await(pool *pgxpool.Pool, query string, args ...any) {
+	r.t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		var ok bool
+		err := pool.QueryRow(r.t.Context(), query, args...).Scan(&ok)
+		if ok {
+			return
+		}
+		require.True(r.t, time.Now().Before(deadline), "still not true: %s (error: %v)", query, err)
+	}
+}
+
+func collect[T any](r *rig, scan pgx.RowToFunc[T], query string, args ...any) []T {
+	r.t.Helper()
+	rows, _ := r.pool.Query(r.t.Context(), query, args...)
+	values, err := pgx.CollectRows(rows, scan)
+	require.NoError(r.t, err, query)
+	return values
+}
+
+func (r *rig) count(query string) int {
+	r.t.Helper()
+	return collect(r, pgx.RowTo[int], query)[0]
+}
+
+// countDown polls a query until it yields 0 or less, or has been no lower for the given time.
+func (r *rig) countDown(query string, limit time.Duration) (reached bool) {
+	lowest, deadline := r.count(query), time.Now().Add(limit)
+	for lowest > 0 && time.Now().Before(deadline) {
+		time.Sleep(250 * time.Millisecond)
+		if n := r.count(query); n < lowest {
+			lowest, deadline = n, time.Now().Add(limit)
+		}
+	}
+	return lowest <= 0
+}
+
+// unfinished lists what any group has yet to finish.
+const unfinished = `
+	select s.consumer_group, d.message_id, d::text as detail
+	from outbox.deliveries d join outbox.subscriptions s on s.id = d.subscription_id
+	union all
+	select s.consumer_group, m.id, 'not admitted'
+	from outbox.subscriptions s, outbox.messages m where not outbox.admitted(s, m.id, m.xid)`
+
+// finish stops publishing, lets the same workers drain the outbox while they make
+// progress, and gathers the history.
+func (r *rig) finish(limit time.Duration) *History {
+	r.lasting.Wait()
+	for _, s := range r.publishers {
+		s.retire(syscall.SIGTERM)
+	}
+	r.await(r.pool, `select count(*) = 0 from pg_stat_activity where application_name = $1`, publishing)
+	r.countDown(`select count(*) from (`+unfinished+`) u`, limit)
+
+	h := &History{Groups: len(groups), Expiries: map[int64]Expiry{}}
+	h.Unfinished = collect(r, pgx.RowTo[string], `
+		select format('group %s, log id %s: %s', consumer_group, message_id, detail) from (`+unfinished+`) u order by message_id`)
+	for _, s := range append(slices.Clone(r.workers), r.operator) {
+		s.retire(syscall.SIGTERM)
+	}
+	r.gather(h)
+	return h
+}
+
+// explained matches the errors that faults cause in PostgreSQL.
+var explained = regexp.MustCompile(`the lease on message \d+ was lost|read-only transaction|during recovery|` +
+	`canceling (statement due to (user request|lock timeout)|autovacuum)|current transaction is aborted|conflict with recovery|canceling the wait`)
+
+// unexplainedErrors returns the other errors in the servers' logs. Workers retry after any
+// error, so a deadlock or a broken constraint might leave no mark on the history.
+func (r *rig) unexplainedErrors() (lines []string) {
+	for _, name := range get(filepath.Glob(r.path("postgres-*.log"))) {
+		for line := range strings.Lines(string(get(os.ReadFile(name)))) {
+			if (strings.Contains(line, "] ERROR: ") || strings.Contains(line, "] PANIC: ")) && !explained.MatchString(line) {
+				lines = append(lines, line)
+			}
+		}
+	}
+	return lines[:min(len(lines), 10)]
+}
+
+func (r *rig) gather(h *History) {
+	var err error
+	h.Events, err = ReadEvents(r.path("history"))
+	require.NoError(r.t, err)
+	h.Ledger = collect(r, pgx.RowTo[int64], `select unnest(messages) from ledger`)
+	h.Effects = collect(r, pgx.RowToStructByPos[Effect], `select consumer_group, message, since from effects`)
+
+	type expiry struct {
+		Lease int64
+		Expiry
+	}
+	for _, e := range collect(r, pgx.RowToStructByPos[expiry], `
+		select lease, (extract(epoch from min(expired)) * 1e9)::bigint, coalesce(extract(epoch from min(removed)) * 1e9, 0)::bigint
+		from expiries group by lease`) {
+		h.Expiries[e.Lease] = e.Expiry
+	}
+}
