@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/internal/testdb"
 	"github.com/watermill-outbox/outbox/internal/testproxy"
 	"github.com/watermill-outbox/outbox/publisher"
@@ -23,9 +24,10 @@ import (
 
 // What fill leaves unfinished. Stored dumps hold these, so later changes may only add.
 var (
-	// owed is what group billing has yet to run, once an hour has passed.
+	// owed is what group billing has yet to run, once its delays have passed.
 	owed = []string{
 		"leased:1", "leased:2", "leased:3",
+		"committed:2",
 		"retrying:1", "retrying:2",
 		"scheduled:1", "scheduled:2", ":due",
 		"straggler:1", "straggler:2",
@@ -33,6 +35,8 @@ var (
 	}
 	// finished is what billing must not run again.
 	finished = []string{"acked:1", "acked:2", "acked:3", "acked:4", "acked:5"}
+	// committed is done too, but only its handler's transaction says so.
+	committed = []string{"committed:1"}
 	// blocked is billing's dead letter, and the message behind it.
 	blocked = []string{"dead:1", "dead:2"}
 )
@@ -41,7 +45,9 @@ var (
 // state. Group audit has consumed nothing.
 func fill(t *testing.T, db *testdb.DB) {
 	t.Helper()
+	db.Exec(`update outbox.settings set retention = '200 years', inbox_retention = '200 years'`)
 	pub := newPublisher(t, db.Pool, publisher.Config{})
+	fillJobs(t, db, pub)
 	require.NoError(t, newSubscriber(t, db.Pool, subscriber.Config{ConsumerGroup: "audit"}, nil).SubscribeInitialize(pattern))
 
 	late, undone := db.Begin(), db.Begin()
@@ -50,7 +56,7 @@ func fill(t *testing.T, db *testdb.DB) {
 	require.NoError(t, undone.Rollback(t.Context()))
 	publish(t, pub, finished...)
 	publish(t, pub, blocked...)
-	publish(t, pub, "leased:1", "leased:2", "retrying:1", "retrying:2")
+	publish(t, pub, "leased:1", "leased:2", "committed:1", "committed:2", "retrying:1", "retrying:2")
 	scheduled, due, distant := named("scheduled:1"), named(":due"), named("distant:1")
 	outbox.SetDelay(scheduled, time.Hour)
 	outbox.SetDelay(due, time.Hour)
@@ -59,10 +65,12 @@ func fill(t *testing.T, db *testdb.DB) {
 
 	hung, crash := startDoomedWorker(t, db)
 	hung.await(t, "leased:1")
+	hung.await(t, "committed:1")
 	db.Await(`
 		select count(*) filter (where key = 'acked') = 0
 		   and count(*) filter (where key = 'dead' and state = 'dead') = 1
 		   and count(*) filter (where key = 'retrying' and attempts = 1) = 1
+		   and count(*) filter (where key = 'committed' and committed) = 1
 		   and count(*) filter (where key = 'distant') = 1
 		from outbox.deliveries d join outbox.messages m on m.id = d.message_id`)
 	crash()
@@ -83,6 +91,22 @@ func startDoomedWorker(t *testing.T, db *testdb.DB) (hung *notes, crash func()) 
 	}, nil)
 	retry, err := retrymw.New(retrymw.Config{})
 	require.NoError(t, err)
+	inbox, err := inboxmw.New(pool, inboxmw.Config{})
+	require.NoError(t, err)
+	hang := func(msg *message.Message) error {
+		hung.add(msg.UUID)
+		<-msg.Context().Done()
+		return context.Cause(msg.Context())
+	}
+	hangAfterCommit := func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			_, err := h(msg)
+			if err == nil && keyOf(msg.UUID) == "committed" {
+				err = hang(msg)
+			}
+			return nil, err
+		}
+	}
 
 	testdb.RunRouter(t, func(router *message.Router) {
 		router.AddConsumerHandler("billing", pattern, sub, func(msg *message.Message) error {
@@ -92,12 +116,10 @@ func startDoomedWorker(t *testing.T, db *testdb.DB) (hung *notes, crash func()) 
 			case "retrying":
 				return outbox.RetryAfter(errors.New("the bank is closed"), time.Hour)
 			case "leased":
-				hung.add(msg.UUID)
-				<-msg.Context().Done()
-				return context.Cause(msg.Context())
+				return hang(msg)
 			}
 			return nil
-		}).AddMiddleware(retry)
+		}).AddMiddleware(retry, hangAfterCommit, inbox)
 	})
 
 	return hung, func() {
@@ -115,14 +137,15 @@ func startDoomedWorker(t *testing.T, db *testdb.DB) (hung *notes, crash func()) 
 	}
 }
 
-// age moves every time that the outbox has stored into the past, as if that much had gone by.
-func age(db *testdb.DB, by time.Duration) {
+// age moves every time that the outbox has stored ten years back. That ends leases and
+// delays, even for a machine whose clock is wrong.
+func age(db *testdb.DB) {
 	for _, update := range testdb.Column[string](db, `
 		select format('update outbox.%I set %s', table_name,
-		              string_agg(format('%1$I = %1$I - %2$s * interval ''1 second''', column_name, $1::bigint), ', '))
+		              string_agg(format('%1$I = %1$I - interval ''10 years''', column_name), ', '))
 		from information_schema.columns join information_schema.tables using (table_schema, table_name)
 		where table_schema = 'outbox' and table_type = 'BASE TABLE' and data_type = 'timestamp with time zone'
-		group by table_name`, int64(by.Seconds())) {
+		group by table_name`) {
 		db.Exec(update)
 	}
 }
@@ -131,7 +154,7 @@ func age(db *testdb.DB, by time.Duration) {
 var newer = []string{"acked:6", "leased:4", "straggler:3", "unadmitted:3", "new:1"}
 
 // everything is what a group gets that starts at the oldest message.
-var everything = slices.Concat(finished, blocked, owed, newer)
+var everything = slices.Concat(finished, committed, blocked, owed, newer)
 
 // drain publishes more to a filled and aged outbox, and checks that each group gets exactly
 // what it has not finished, in key order.
@@ -140,6 +163,15 @@ func drain(t *testing.T, db *testdb.DB) {
 	publish(t, newPublisher(t, db.Pool, publisher.Config{}), newer...)
 	expect(t, db, "billing", slices.Concat(owed, newer))
 	expect(t, db, "audit", everything)
+	drainJobs(t, db)
+
+	tx := db.Begin()
+	for name, unseen := range map[string]bool{"acked:1": false, "committed:1": false, "leased:1": true} {
+		first, err := inboxmw.Claim(t.Context(), tx, inboxmw.Record{Consumer: "billing", ID: name})
+		require.NoError(t, err)
+		assert.Equal(t, unseen, first, name)
+	}
+	require.NoError(t, tx.Rollback(t.Context()))
 
 	assert.Equal(t, []string{"dead:1 dead the card was declined", "dead:2 waiting", "distant:1 due"}, testdb.Column[string](db, `
 		select concat_ws(' ', m.uuid, d.state, d.last_error)

@@ -3,7 +3,6 @@ package deploytest
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,8 +22,8 @@ func replicate(t *testing.T, source, target *testdb.DB) (finish func()) {
 	return func() {
 		target.Await(`select bool_and(srsubstate in ('s', 'r')) from pg_subscription_rel`)
 		// A change made last arrives last.
-		source.Exec(`update outbox.settings set retention = '8 days'`)
-		target.Await(`select retention = '8 days' from outbox.settings`)
+		source.Exec(`update outbox.settings set retention = '300 years'`)
+		target.Await(`select retention = '300 years' from outbox.settings`)
 		target.Exec(`drop subscription ` + source.Name)
 	}
 }
@@ -41,7 +40,7 @@ func TestMoveByLogicalReplication(t *testing.T) {
 	finish := replicate(t, source, target)
 	fill(t, source)
 	finish()
-	age(target, 2*time.Hour)
+	age(target)
 
 	early := consume(t, target.Pool, subscriber.Config{ConsumerGroup: "billing"})
 	early.log.await(t, "outbox cutover")

@@ -2,7 +2,6 @@ package deploytest
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -40,7 +39,7 @@ func TestRestoreIntoClusterWithLowerTransactionIDs(t *testing.T) {
 	t.Parallel()
 	target := testdb.Dedicated(t)
 	restore(t, target, dump(t, filledAhead(t, target)))
-	age(target, 2*time.Hour)
+	age(target)
 
 	drain(t, target)
 	expect(t, target, "newcomer", everything)
@@ -54,7 +53,7 @@ func TestRestoreIntoClusterWithHigherTransactionIDs(t *testing.T) {
 	script := dump(t, source)
 	useXIDs(target, nextXID(source)+xidLead)
 	restore(t, target, script)
-	age(target, 2*time.Hour)
+	age(target)
 
 	drain(t, target)
 	expect(t, target, "newcomer", everything)
@@ -65,7 +64,7 @@ func TestRestoreIntoAnotherDatabaseOfTheSameCluster(t *testing.T) {
 	source, target := testdb.New(t), testdb.Empty(t)
 	fill(t, source)
 	run(t, target, dump(t, source, "--format=custom"), "pg_restore", "--single-transaction")
-	age(target, 2*time.Hour)
+	age(target)
 
 	drain(t, target)
 }
