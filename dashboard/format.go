@@ -1,0 +1,146 @@
+package dashboard
+
+import (
+	"fmt"
+	"html/template"
+	"math"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/watermill-outbox/outbox/admin"
+)
+
+var functions = template.FuncMap{
+	"line":     line,
+	"lines":    lines,
+	"sentence": sentence,
+	"number":   number,
+	"plural":   plural,
+	"size":     size,
+	"seconds":  seconds,
+	"relative": func(t time.Time) string { return relative(t, time.Now()) },
+	"exact":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+	"label":    label,
+	"link":     link,
+	"states":   admin.States,
+	"preview":  preview,
+}
+
+// line makes stored text fit to show on one line, in at most limit characters. Markup is
+// html/template's concern. This one is what it lets through: characters that are invisible,
+// or that reorder the text around them.
+func line(limit int, text string) string { return visible(text, limit, "") }
+
+// lines is line for text that is already bounded and keeps its line breaks.
+func lines(text string) string {
+	return visible(strings.ReplaceAll(text, "\r\n", "\n"), math.MaxInt, "\n\t")
+}
+
+func visible(text string, limit int, keep string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if limit--; limit < 0 {
+			return out.String() + "…"
+		}
+		// The joiners are part of ordinary words and emoji.
+		if unicode.IsGraphic(r) || strings.ContainsRune(keep, r) || r == '\u200c' || r == '\u200d' {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+// sentence dresses an error's text as prose.
+func sentence(text string) string {
+	first, n := utf8.DecodeRuneInString(text)
+	return line(2000, string(unicode.ToUpper(first))+text[n:]) + "."
+}
+
+// number groups the digits of a count.
+func number(n int64) string {
+	digits := strconv.FormatInt(n, 10)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+func plural(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+func size(bytes int) string {
+	switch {
+	case bytes < 1<<10:
+		return plural(int64(bytes), "byte")
+	case bytes < 1<<20:
+		return fmt.Sprintf("%.1f KiB", float64(bytes)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
+
+// seconds gives a duration in its two largest units.
+func seconds(s float64) string {
+	n := int64(s)
+	pair := func(large int64, largeUnit string, small int64, smallUnit string) string {
+		if small == 0 {
+			return fmt.Sprint(large, largeUnit)
+		}
+		return fmt.Sprintf("%d%s %d%s", large, largeUnit, small, smallUnit)
+	}
+	switch {
+	case n < 10:
+		return strings.TrimSuffix(fmt.Sprintf("%.1f", s), ".0") + "s"
+	case n < 60:
+		return fmt.Sprint(n, "s")
+	case n < 3600:
+		return pair(n/60, "m", n%60, "s")
+	case n < 86400:
+		return pair(n/3600, "h", n%3600/60, "m")
+	}
+	return pair(n/86400, "d", n%86400/3600, "h")
+}
+
+func relative(t, now time.Time) string {
+	// A due time may be further off than a Duration reaches.
+	switch s := float64(t.Unix() - now.Unix()); {
+	case s > 0:
+		return "in " + seconds(s)
+	case s < 0:
+		return seconds(-s) + " ago"
+	}
+	return "now"
+}
+
+func label(state admin.State) string {
+	text := strings.ReplaceAll(string(state), "_", " ")
+	return strings.ToUpper(text[:1]) + text[1:]
+}
+
+// link is the address of a page, with pairs of parameter names and values. Empty values
+// are left out.
+func link(page string, pairs ...string) string {
+	query := url.Values{}
+	for i := 0; i+1 < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			query.Set(pairs[i], pairs[i+1])
+		}
+	}
+	return address(page, query)
+}
+
+func address(page string, query url.Values) string {
+	if len(query) == 0 {
+		return "./" + page
+	}
+	return "./" + page + "?" + query.Encode()
+}

@@ -1,0 +1,135 @@
+package dashboard
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"embed"
+	"errors"
+	"fmt"
+	"html/template"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/watermill-outbox/outbox/admin"
+)
+
+//go:embed templates assets
+var files embed.FS
+
+// The system's own table of types is not used: on Windows it may call a script plain text.
+var assetTypes = map[string]string{
+	"dashboard.css": "text/css; charset=utf-8",
+	"dashboard.js":  "text/javascript; charset=utf-8",
+	"icon.svg":      "image/svg+xml",
+}
+
+func serveAsset(w http.ResponseWriter, r *http.Request, name string) error {
+	content, err := files.ReadFile("assets/" + name)
+	if err != nil {
+		return refuse(http.StatusNotFound, "the dashboard has no such page")
+	}
+	w.Header().Set("Content-Type", assetTypes[name])
+	w.Header().Set("Cache-Control", "no-cache")
+	w.Header().Set("ETag", fmt.Sprintf(`"%.8x"`, sha256.Sum256(content)))
+	http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))
+	return nil
+}
+
+func parsePage(name string) *template.Template {
+	return template.Must(template.New("layout.html").Funcs(functions).
+		ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name+".html"))
+}
+
+// frame is what the layout shows around a page. Each page's data embeds it.
+type frame struct {
+	Config
+	Title string
+	// Section is the entry of the navigation that is marked.
+	Section string
+	// Notice reports the action that led here.
+	Notice string
+	// Here is this page's address, to which an action returns.
+	Here string
+	// Live makes the page reload itself in place.
+	Live bool
+}
+
+func (h *Handler) frame(r *http.Request, title, section string) frame {
+	_, name := path.Split(r.URL.Path)
+	query := r.URL.Query()
+	f := frame{Config: h.config, Title: title, Section: section, Notice: notice(query)}
+	query.Del("done")
+	query.Del("changed")
+	f.Here = address(name, query)
+	return f
+}
+
+// render writes nothing unless the whole page can be made.
+func render[Data any](w http.ResponseWriter, status int, page *template.Template, data Data) error {
+	var body bytes.Buffer
+	if err := page.Execute(&body, data); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = body.WriteTo(w) // fails only if the viewer has gone
+	return nil
+}
+
+// refusal is an error of the request, with its HTTP status.
+type refusal struct {
+	status int
+	text   string
+}
+
+func (r *refusal) Error() string { return r.text }
+
+func refuse(status int, format string, args ...any) error {
+	return &refusal{status: status, text: fmt.Sprintf(format, args...)}
+}
+
+// problem is an error as a page shows it.
+type problem struct {
+	Status        int
+	Heading, Text string
+}
+
+func (h *Handler) problem(r *http.Request, err error) *problem {
+	p := &problem{Status: http.StatusServiceUnavailable, Heading: "The outbox did not answer", Text: strings.TrimPrefix(err.Error(), "admin: ")}
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		p.Status, p.Heading = refused.status, http.StatusText(refused.status)
+		p.Heading = p.Heading[:1] + strings.ToLower(p.Heading[1:])
+		return p
+	}
+	switch {
+	case errors.Is(err, admin.ErrInvalid):
+		p.Status, p.Heading = http.StatusBadRequest, "Bad request"
+	case errors.Is(err, admin.ErrNotFound):
+		p.Status, p.Heading = http.StatusNotFound, "Not found"
+	case errors.Is(err, admin.ErrConflict):
+		p.Status, p.Heading = http.StatusConflict, "Conflict"
+	case errors.Is(err, admin.ErrTimeout):
+		p.Status, p.Heading = http.StatusGatewayTimeout, "The search took too long"
+	case !errors.Is(r.Context().Err(), context.Canceled):
+		h.logger.Error("Cannot serve the dashboard", err, watermill.LogFields{"path": r.URL.EscapedPath()})
+	}
+	return p
+}
+
+var errorPage = parsePage("error")
+
+func (h *Handler) fail(w http.ResponseWriter, r *http.Request, err error) {
+	p := h.problem(r, err)
+	data := struct {
+		frame
+		Problem *problem
+	}{h.frame(r, p.Heading, ""), p}
+	if err := render(w, p.Status, errorPage, data); err != nil {
+		http.Error(w, p.Heading, p.Status)
+	}
+}
