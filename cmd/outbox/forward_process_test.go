@@ -109,6 +109,7 @@ func forwardUntilSignalled(t *testing.T, binary string) {
 	db.AwaitDrained()
 	assert.Equal(t, "ok\n", get("/healthz"))
 	assert.Regexp(t, `outbox_\w*delivered\w*\{.*topic="t"\} 1`, get("/metrics"))
+	assert.Contains(t, get("/metrics"), "oldest_ready_seconds{")
 
 	publish()
 	testdb.Receive(t, arrived)

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/watermill-outbox/outbox/admin"
 	"github.com/watermill-outbox/outbox/metrics"
 	"github.com/watermill-outbox/outbox/retrymw"
 )
@@ -35,8 +36,12 @@ type forwardStatus struct {
 func newForwardStatus(pool *pgxpool.Pool, schema string, log *slog.Logger) (*forwardStatus, error) {
 	s := &forwardStatus{pool: pool, log: log, registry: prometheus.NewRegistry()}
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	var err error
-	s.metrics, err = metrics.New(s.registry, metrics.Config{}, watermill.NewSlogLogger(log))
+	logger := watermill.NewSlogLogger(log)
+	adm, err := admin.New(pool, admin.Config{Schema: schema}, logger)
+	if err != nil {
+		return nil, err
+	}
+	s.metrics, err = metrics.New(s.registry, metrics.Config{Admin: adm}, logger)
 	return s, err
 }
 

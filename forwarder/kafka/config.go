@@ -58,6 +58,9 @@ func (c Config) sarama() (*sarama.Config, error) {
 	s.Net.MaxOpenRequests = 1
 	s.Metadata.Full = false
 	s.Metadata.Retry.Backoff = 100 * time.Millisecond
+	// These tries fetch the producer's id. The default of 50 would make each probe of a
+	// cluster that is down take five seconds.
+	s.Producer.Transaction.Retry.Max = 1
 	s.Producer.RequiredAcks, s.Producer.Idempotent = sarama.WaitForAll, true
 	// A broker that waits for its replicas should say so before we give up on it.
 	s.Producer.Timeout = max(timeout/2, time.Millisecond).Truncate(time.Millisecond)

@@ -133,7 +133,7 @@ func explainSyntax(err error) error {
 	case strings.Contains(text, "UTF-"), strings.Contains(text, "control characters"), strings.Contains(text, "Unicode"):
 		return fmt.Errorf("%s: save the file as UTF-8", text)
 	}
-	return fmt.Errorf("%s (indent with spaces, and quote values that begin with * or {, or have ${ inside brackets)", text)
+	return fmt.Errorf("%s (use plain spaces, not tabs or no-break spaces, and quote values that begin with * or {, or have ${ inside brackets)", text)
 }
 
 func (p *parser) route(f *File, node *yaml.Node) {
