@@ -55,13 +55,6 @@ func (p *process) kill() {
 	}
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
 // serve is the body of a child: it handles topic "in" until it is killed.
 func serve(pool *pgxpool.Pool, config subscriber.Config, h message.NoPublishHandlerFunc, middleware ...message.HandlerMiddleware) {
 	go func() {

@@ -1,0 +1,106 @@
+package outboxtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/watermill-outbox/outbox/inboxmw"
+	"github.com/watermill-outbox/outbox/internal/burst"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/jobs"
+	"github.com/watermill-outbox/outbox/retrymw"
+	"github.com/watermill-outbox/outbox/subscriber"
+)
+
+const pollInterval = 10 * time.Millisecond
+
+// RunJobs runs these jobs, and those of them that they enqueue, until none is due. It fails
+// the test if a run fails.
+//
+// To test failures and retries, or jobs that use database/sql, make a [jobs.Worker] on
+// Schema and call its Burst.
+func (o *Outbox) RunJobs(definitions ...jobs.Definition) {
+	o.t.Helper()
+	o.strictly(func(ctx context.Context, hooks retrymw.Hooks) error {
+		worker, err := jobs.NewWorker(o.pool, definitions, jobs.WorkerConfig{
+			Schema: o.Schema, Hooks: hooks, PollInterval: pollInterval, NoNotify: true,
+		}, nil)
+		if err != nil {
+			return err
+		}
+		return worker.Burst(ctx)
+	})
+}
+
+// RunHandler gives a handler the due messages of a topic or pattern, under the middleware of
+// package inboxmw. It fails the test if a run fails. A later call with the same name and
+// topic goes on where this one ended.
+//
+// To test failures, or middleware of your own, run a Router on Schema and call [Outbox.Wait].
+func (o *Outbox) RunHandler(name, topic string, handler message.NoPublishHandlerFunc) {
+	o.t.Helper()
+	o.strictly(func(ctx context.Context, hooks retrymw.Hooks) error {
+		if name == "" {
+			return errors.New("the handler's name is empty")
+		}
+		sub, subErr := subscriber.New(o.pool, subscriber.Config{
+			Schema: o.Schema, ConsumerGroup: name, PollInterval: pollInterval, NoNotify: true,
+		}, nil)
+		retries, retriesErr := retrymw.New(retrymw.Config{Hooks: hooks})
+		inbox, inboxErr := inboxmw.New(o.pool, inboxmw.Config{Schema: o.Schema})
+		router, routerErr := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+		if err := errors.Join(subErr, retriesErr, inboxErr, routerErr); err != nil {
+			return err
+		}
+		router.AddConsumerHandler(name, topic, sub, handler).AddMiddleware(retries, inbox)
+		return burst.Target{Store: o.store, Conn: store.Pgx(o.pool), Group: name, Patterns: []string{topic}}.Run(ctx, router)
+	})
+}
+
+// strictly stops a burst at the first failed run, and fails the test with it.
+func (o *Outbox) strictly(run func(context.Context, retrymw.Hooks) error) {
+	o.t.Helper()
+	o.do(func(ctx context.Context) error {
+		ctx, stop := context.WithCancelCause(ctx)
+		defer stop(nil)
+		failed := func(e retrymw.Event) {
+			if !e.Snoozed {
+				stop(fmt.Errorf("message %s on %q failed: %w", e.Message.UUID, e.Delivery.Topic, e.Err))
+			}
+		}
+		err := run(ctx, retrymw.Hooks{Failed: failed, Dead: failed})
+		if ctx.Err() != nil {
+			return explainTimeout(ctx, context.Cause(ctx))
+		}
+		return err
+	})
+}
+
+// Wait returns when the subscriptions of Schema have nothing due or running. It is for a
+// test that runs its own Router: call it after <-router.Running(). Messages that are dead,
+// delayed or waiting for a retry are not due.
+func (o *Outbox) Wait() {
+	o.t.Helper()
+	o.do(func(ctx context.Context) error {
+		return explainTimeout(ctx, burst.Target{Store: o.store, Conn: store.Pgx(o.pool)}.Wait(ctx))
+	})
+}
+
+func explainTimeout(ctx context.Context, err error) error {
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("messages are still due after %s: a handler hangs, or a subscription has no consumer", patience)
+	}
+	return err
+}
+
+// FastForward makes everything due now that is delayed, snoozed or waiting for a retry.
+// Periodic schedules do not move.
+func (o *Outbox) FastForward() {
+	o.t.Helper()
+	o.do(func(ctx context.Context) error { return o.store.FastForward(ctx, o.pool) })
+}
