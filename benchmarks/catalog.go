@@ -94,6 +94,7 @@ func catalog(quick bool) []benchCase {
 	p.emptyHandlers()
 	p.workingHandlers()
 	p.publishers()
+	p.forwarders()
 	p.strains()
 	return p.cases
 }
@@ -168,6 +169,17 @@ func (p *plan) publishers() {
 		p.add(variant.work, riverTuned, latency(riverTunedSetup, n, variant.gap))
 		p.add(variant.work, riverDefault, latency(riverDefaultSetup, n/2, variant.gap))
 		p.add(variant.work, watermillSQL+" v4, defaults", latency(sqlSetup, n/2, variant.gap))
+	}
+}
+
+func (p *plan) forwarders() {
+	for _, sink := range []sinkKind{redisSink, kafkaSink, webhookSink} {
+		work := "Forwarding 1,000 keys to " + string(sink)
+		w := workload{Messages: 50_000 / p.scale, Keys: 1000}
+		p.add(work, ours, forwarding(forwarderSystem{Sink: sink}, w))
+		w.Messages /= 2
+		stock := &watermillSystem{Version: 4, Batch: 10_000}
+		p.add(work, "Watermill's forwarder on watermill-sql v4, batch 10,000", forwarding(forwarderSystem{Sink: sink, Stock: stock}, w))
 	}
 }
 

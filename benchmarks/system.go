@@ -38,10 +38,11 @@ type txQueue interface {
 
 // setup is a system in a form that a worker process can be sent. One field is set.
 type setup struct {
-	Outbox  *outboxSystem    `json:",omitempty"`
-	River   *riverSystem     `json:",omitempty"`
-	SQL     *watermillSystem `json:",omitempty"`
-	Ceiling *ceilingSystem   `json:",omitempty"`
+	Outbox    *outboxSystem    `json:",omitempty"`
+	River     *riverSystem     `json:",omitempty"`
+	SQL       *watermillSystem `json:",omitempty"`
+	Forwarder *forwarderSystem `json:",omitempty"`
+	Ceiling   *ceilingSystem   `json:",omitempty"`
 }
 
 func (s setup) system() system {
@@ -52,6 +53,8 @@ func (s setup) system() system {
 		return s.River
 	case s.SQL != nil:
 		return s.SQL
+	case s.Forwarder != nil:
+		return s.Forwarder
 	default:
 		return s.Ceiling
 	}

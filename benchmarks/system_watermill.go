@@ -41,11 +41,19 @@ func (s *watermillSystem) subscriber(pool *pgxpool.Pool) (initializingSubscriber
 }
 
 func (s *watermillSystem) open(_ context.Context, pool *pgxpool.Pool, w workload) (queue, error) {
+	return s.openQueue(pool, w)
+}
+
+func (s *watermillSystem) openQueue(pool *pgxpool.Pool, w workload) (*watermillQueue, error) {
 	sub, err := s.subscriber(pool)
 	if err != nil {
 		return nil, err
 	}
-	return &watermillQueue{pool: pool, w: w}, sub.SubscribeInitialize(topic)
+	pub, err := watermillPublisher(sql4.BeginnerFromPgx(pool))
+	if err != nil {
+		return nil, err
+	}
+	return &watermillQueue{pool: pool, pub: pub, w: w}, sub.SubscribeInitialize(topic)
 }
 
 func (s *watermillSystem) consume(ctx context.Context, pool *pgxpool.Pool, h handler) error {
@@ -59,6 +67,7 @@ func (s *watermillSystem) consume(ctx context.Context, pool *pgxpool.Pool, h han
 // watermillQueue publishes with version 4. Both versions have the same table.
 type watermillQueue struct {
 	pool *pgxpool.Pool
+	pub  message.Publisher
 	w    workload
 }
 
@@ -67,11 +76,7 @@ func watermillPublisher(db sql4.ContextExecutor) (*sql4.Publisher, error) {
 }
 
 func (q *watermillQueue) load(_ context.Context, from, to int) error {
-	pub, err := watermillPublisher(sql4.BeginnerFromPgx(q.pool))
-	if err != nil {
-		return err
-	}
-	return batches(q.w, from, to, q.w.message, func(batch []*message.Message) error { return pub.Publish(topic, batch...) })
+	return batches(q.w, from, to, q.w.message, func(batch []*message.Message) error { return q.pub.Publish(topic, batch...) })
 }
 
 func (q *watermillQueue) publish(_ context.Context, tx pgx.Tx, number int) error {
