@@ -109,5 +109,5 @@ func encodeMetadata(metadata message.Metadata) (string, error) {
 		return "", nil
 	}
 	text, err := json.Marshal(own)
-	return string(text), err
+	return limits.CleanJSON(text), err
 }

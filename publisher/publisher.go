@@ -110,7 +110,7 @@ func (p *Publisher) append(topic string, messages []*message.Message, rows []sto
 	if source == nil {
 		source = txctx.From(ctx)
 		for i, msg := range messages {
-			if txctx.From(msg.Context()) != source {
+			if !txctx.Same(txctx.From(msg.Context()), source) {
 				return fmt.Errorf("messages 1 and %d do not carry the same transaction: give all the same context", i+1)
 			}
 		}
@@ -138,6 +138,12 @@ func (p *Publisher) appendInTx(ctx context.Context, source txctx.Source, topic s
 		}
 	}
 	err = p.store.Append(ctx, tx.Conn(), topic, rows, options)
+	if errors.Is(err, store.ErrOtherDatabase) {
+		if id, idErr := p.home.Identify(ctx); idErr == nil && id != options.Database {
+			options.Database = id
+			err = p.store.Append(ctx, tx.Conn(), topic, rows, options)
+		}
+	}
 	switch {
 	case errors.Is(err, store.ErrOtherDatabase):
 		return fmt.Errorf("%w than this publisher's, and nothing was published: to publish outside it, use outbox.WithoutTx", err)

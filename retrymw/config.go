@@ -27,7 +27,7 @@ type Config struct {
 
 	// PoisonPublisher and PoisonTopic, set together, also publish a copy of each dead
 	// letter, with the metadata that Watermill's PoisonQueue would add. Until that
-	// succeeds the message is retried. A message on PoisonTopic itself is not copied.
+	// succeeds the message is retried. A copy is not copied again.
 	PoisonPublisher message.Publisher
 	PoisonTopic     string
 

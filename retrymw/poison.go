@@ -16,8 +16,10 @@ const poisonTimeout = 30 * time.Second
 
 // poison publishes a copy of a dead letter, if so configured.
 func (r *run) poison(reason string) error {
-	// A subscription whose pattern matches the poison topic would otherwise loop.
-	if r.config.PoisonPublisher == nil || r.delivery.Row.Topic == r.config.PoisonTopic {
+	// Subscriptions whose patterns match poison topics, their own or each other's, would
+	// otherwise loop. A copy that was sent back to its first topic counts as new.
+	topic, origin := r.delivery.Row.Topic, r.msg.Metadata.Get(middleware.PoisonedTopicKey)
+	if r.config.PoisonPublisher == nil || topic == r.config.PoisonTopic || (origin != "" && origin != topic) {
 		return nil
 	}
 	// The run's context may have timed out, and its transaction has rolled back.

@@ -67,6 +67,7 @@ func (r *run) handle(h message.HandlerFunc) ([]*message.Message, error) {
 	if verdict, dead := r.delivery.JudgeCrashes(r.maxAttempts()); dead {
 		return nil, r.fail(errors.New(verdict.Error), verdict)
 	}
+	r.delivery.SetPolicy(&handling.Policy{MaxAttempts: r.maxAttempts(), Backoff: r.backoff})
 	began := time.Now()
 	produced, err := recovering(h, r.msg)
 	r.took = time.Since(began)

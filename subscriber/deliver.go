@@ -110,17 +110,17 @@ func (w *worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 		return outcome{acked: true}
 	}
 
-	cause := context.Cause(ctx)
+	cause, policy := context.Cause(ctx), d.Policy()
 	switch {
 	case d.Verdict() != nil:
 		return w.fail(d, *d.Verdict())
 	case errors.Is(cause, handling.ErrTimeout):
-		return w.fail(d, d.Judge(cause, w.config.MaxAttempts, w.config.Backoff))
+		return w.fail(d, d.Judge(cause, policy.MaxAttempts, policy.Backoff))
 	case cause != nil || w.stopping():
 		// The shutdown or the lost lease is the likely reason, and not the message's fault.
 		return outcome{}
 	default:
-		return w.fail(d, d.Judge(errNacked, w.config.MaxAttempts, w.config.Backoff))
+		return w.fail(d, d.Judge(errNacked, policy.MaxAttempts, policy.Backoff))
 	}
 }
 

@@ -36,6 +36,24 @@ type Delivery struct {
 	Queued time.Duration
 
 	verdict atomic.Pointer[Verdict]
+	policy  atomic.Pointer[Policy]
+}
+
+// Policy is how often, and how soon, a handler's failed messages run again.
+type Policy struct {
+	MaxAttempts int
+	Backoff     func(attempt int) time.Duration
+}
+
+// SetPolicy tells the subscriber how to judge this run if it must do so without the handler.
+func (d *Delivery) SetPolicy(p *Policy) { d.policy.Store(p) }
+
+// Policy returns the policy that middleware has set, or else the subscriber's.
+func (d *Delivery) Policy() Policy {
+	if p := d.policy.Load(); p != nil {
+		return *p
+	}
+	return Policy{MaxAttempts: d.Source.MaxAttempts, Backoff: d.Source.Backoff}
 }
 
 // Attempt counts this run, from 1.

@@ -33,6 +33,12 @@ func CheckText(what, value string, limit int) error {
 	return nil
 }
 
+// Go escapes these two characters, and a SQL_ASCII database refuses the escapes.
+var separators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
+
+// CleanJSON turns what package json wrote into text that any database takes as jsonb.
+func CleanJSON(encoded []byte) string { return separators.Replace(string(encoded)) }
+
 // CleanError makes any error text storable: valid UTF-8 without NUL, and no longer
 // than ErrorText.
 func CleanError(text string) string {

@@ -102,12 +102,19 @@ func arraysAsText(args []any) error {
 // readCommitted runs one statement in a transaction of its own at READ COMMITTED,
 // whatever the database's default, in one round trip. It scans the row into dest.
 func (s *Store) readCommitted(ctx context.Context, pool *pgxpool.Pool, query string, args []any, dest ...any) error {
+	return s.readCommittedWith(ctx, pool, query, args, func(statement *pgx.QueuedQuery) {
+		if len(dest) > 0 {
+			statement.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
+		}
+	})
+}
+
+// readCommittedWith lets read say what becomes of the statement's result. Even a mere
+// read of the log must come here: a serializable one would make publishers fail.
+func (s *Store) readCommittedWith(ctx context.Context, pool *pgxpool.Pool, query string, args []any, read func(*pgx.QueuedQuery)) error {
 	var batch pgx.Batch
 	batch.Queue("begin isolation level read committed")
-	statement := batch.Queue(s.sql(query), args...)
-	if len(dest) > 0 {
-		statement.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
-	}
+	read(batch.Queue(s.sql(query), args...))
 	batch.Queue("commit")
 	return s.explain(pool.SendBatch(ctx, &batch).Close())
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/limits"
 )
 
 // Failure is what becomes of a message whose run did not succeed.
@@ -161,5 +163,5 @@ func encodeFailures(failures map[int64]Failure) (string, error) {
 		verdicts[id] = verdict{f.Error, f.Spend, microseconds(f.Delay), f.Dead, f.Unblock}
 	}
 	text, err := json.Marshal(verdicts)
-	return string(text), err
+	return limits.CleanJSON(text), err
 }

@@ -56,15 +56,19 @@ func (s *Store) fetch(ctx context.Context, pool *pgxpool.Pool, ids []int64, clai
 		waited int64
 	)
 	singles, runs := splitRuns(ids)
-	rows, _ := pool.Query(ctx, s.sql(`select * from @schema@.read_messages($1::bigint[], $2::bigint[])`), singles, runs)
-	_, err := pgx.ForEachRow(rows,
-		[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited},
-		func() error {
-			c := byID[row.ID]
-			row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
-			*c = row
-			return nil
-		})
+	scan := func(rows pgx.Rows) error {
+		_, err := pgx.ForEachRow(rows,
+			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited},
+			func() error {
+				c := byID[row.ID]
+				row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
+				*c = row
+				return nil
+			})
+		return err
+	}
+	const query = `select * from @schema@.read_messages($1::bigint[], $2::bigint[])`
+	err := s.readCommittedWith(ctx, pool, query, []any{singles, runs}, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
 	if err != nil {
 		return fmt.Errorf("read leased messages: %w", err)
 	}

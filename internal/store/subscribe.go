@@ -27,8 +27,8 @@ func (s *Store) Subscribe(ctx context.Context, pool *pgxpool.Pool, sub *Subscrip
 // CountMatching counts the retained messages that a pattern matches.
 func (s *Store) CountMatching(ctx context.Context, pool *pgxpool.Pool, pattern string) (int64, error) {
 	var n int64
-	err := pool.QueryRow(ctx, s.sql(`select count(*) from @schema@.messages where @schema@.matches($1::text, topic)`), pattern).Scan(&n)
-	return n, s.explain(err)
+	err := s.readCommitted(ctx, pool, `select count(*) from @schema@.messages where @schema@.matches($1::text, topic)`, []any{pattern}, &n)
+	return n, err
 }
 
 // IsMoved reports whether an exchange failed because the data has moved to another

@@ -44,6 +44,11 @@ func (h *Home) ID(ctx context.Context) (string, error) {
 	if id := h.id.Load(); id != nil {
 		return *id, nil
 	}
+	return h.Identify(ctx)
+}
+
+// Identify asks for the ID afresh. An upgrade or a restore changes it under a running program.
+func (h *Home) Identify(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
 	defer cancel()
 	id, err := store.DatabaseID(ctx, h.Conn)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"reflect"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -50,6 +51,14 @@ func (b *begun) Tx(context.Context) (Tx, error) {
 		return Tx{}, errors.New("outbox: the transaction is nil")
 	}
 	return b.tx, nil
+}
+
+// Same reports whether two sources, which may be nil, yield one transaction.
+func Same(a, b Source) bool {
+	first, ok1 := a.(*begun)
+	second, ok2 := b.(*begun)
+	// A wrapper of pgx.Tx need not be comparable.
+	return a == b || (ok1 && ok2 && reflect.ValueOf(first.tx).Comparable() && first.tx == second.tx)
 }
 
 type contextKey struct{}
