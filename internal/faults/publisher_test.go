@@ -116,10 +116,10 @@ func (w *writer) plan(tx int64) []Event {
 }
 
 func (w *writer) key() int32 {
-	switch n := w.random.IntN(10); {
-	case n < 2:
+	switch n := w.random.Float64(); {
+	case n < 0.2:
 		return 0
-	case n < 5:
+	case n < 0.2+w.Load.Hot:
 		return 1 + w.random.Int32N(hotKeys)
 	default:
 		return 1 + hotKeys + w.random.Int32N(coldKeys)

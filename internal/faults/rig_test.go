@@ -38,6 +38,7 @@ var settings = []string{"fsync=off", "full_page_writes=off", "max_connections=20
 // workload is what the processes do.
 type workload struct {
 	Rate    int     // messages a second, from all publishers
+	Hot     float64 // the share of messages on a few keys
 	Effects float64 // the share of messages whose handlers write in their transaction
 	Slow    float64 // the share of runs that take some milliseconds
 }

@@ -43,14 +43,17 @@ func TestFaults(t *testing.T) {
 	rate := float64(*messagesFlag) / (float64(*faultsFlag) * faultPeriod.Seconds())
 	// About a tenth of what is published is rolled back.
 	rate = max(rate/0.9, 100)
-	// Enough runs are slow, at any rate, for a fault to find some handlers at work.
-	r := newRig(t, chooseSeed(t), workload{Rate: int(rate), Effects: min(300/rate, 0.5), Slow: min(400/rate, 0.5)}, nil)
+	// The costly kinds come at a fixed rate: enough for each fault to hit some, and few
+	// enough for a hot key to keep up.
+	perSecond := func(n float64) float64 { return min(n/rate, 0.5) }
+	r := newRig(t, chooseSeed(t), workload{Rate: int(rate), Hot: perSecond(200), Effects: perSecond(250), Slow: perSecond(300)}, nil)
 
 	began := time.Now()
 	r.inject(*faultsFlag, faultGap)
 	t.Logf("%d faults in %v", *faultsFlag, time.Since(began).Round(time.Second))
 	require.True(t, r.countDown(fmt.Sprintf(`select %d - coalesce(sum(cardinality(messages)), 0) from ledger`, *messagesFlag), patience),
 		"the publishers have stalled")
+	t.Logf("%d messages in %v", *messagesFlag, time.Since(began).Round(time.Second))
 	history := r.finish(patience)
 	requeued, cleaned := r.count(`select sum(requeued) from operations`), r.count(`select sum(cleaned) from operations`)
 	t.Logf("at rest after %v; %d processes started, %d dead letters requeued, %d messages cleaned up",
@@ -100,7 +103,7 @@ var mutations = []mutation{
 // TestMutations shows that the suite can fail. The last run differs only in having whole SQL.
 func TestMutations(t *testing.T) {
 	seed := chooseSeed(t)
-	load := workload{Rate: 500, Effects: 0.5, Slow: 0.5}
+	load := workload{Rate: 500, Hot: 0.3, Effects: 0.5, Slow: 0.5}
 	for _, m := range mutations {
 		t.Run("without the "+m.name, func(t *testing.T) {
 			// Catching one takes a race, which a busy machine may not produce at once.
