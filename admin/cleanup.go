@@ -140,7 +140,12 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 		return err
 	}
 	if c.Inbox {
-		return a.store.SweepInbox(ctx, a.pool, sweep, countIn(&cleaned.InboxRecords))
+		if err := a.store.SweepInbox(ctx, a.pool, sweep, countIn(&cleaned.InboxRecords)); err != nil {
+			return err
+		}
 	}
-	return nil
+	if !options.DryRun {
+		_, err = a.store.PruneUniqueJobs(ctx, a.pool)
+	}
+	return err
 }

@@ -1,5 +1,5 @@
 // Package hub holds what the subscriptions on one pool share: a few connections of their
-// own, and one that listens for wake-ups. All of it ends when the last one leaves.
+// own, one that listens for wake-ups, and retention. All of it ends when the last one leaves.
 package hub
 
 import (
@@ -31,6 +31,7 @@ type hub struct {
 	origin   *pgxpool.Pool
 	pool     *pgxpool.Pool
 	listener *listener
+	janitors *janitors
 	users    int // guarded by the registry
 }
 
@@ -46,7 +47,7 @@ func acquire(origin *pgxpool.Pool, logger watermill.LoggerAdapter) (*hub, error)
 		if err != nil {
 			return nil, fmt.Errorf("copy the pool: %w", err)
 		}
-		h = &hub{origin: origin, pool: pool, listener: newListener(pool, logger)}
+		h = &hub{origin: origin, pool: pool, listener: newListener(pool, logger), janitors: &janitors{bySchema: map[string]*shift{}}}
 		registry.hubs[origin] = h
 	}
 	h.users++
@@ -68,6 +69,7 @@ func (h *hub) release() {
 	go func() {
 		defer close(closed)
 		h.listener.stop()
+		h.janitors.done.Wait()
 		h.pool.Close()
 	}()
 	select {
@@ -94,6 +96,7 @@ type Member struct {
 	channel   string
 	pattern   string
 	wake      chan struct{}
+	dismiss   func() // ends its share in the janitor
 }
 
 // Join adds a subscription to the hub of a pool. It must Leave.
@@ -103,6 +106,7 @@ func Join(pool *pgxpool.Pool, interest Interest) (*Member, error) {
 		return nil, err
 	}
 	m := &Member{hub: h, channel: interest.Store.Channel(), pattern: interest.Pattern, wake: make(chan struct{}, 1)}
+	m.dismiss = h.janitors.add(h.pool, interest.Store, interest.Logger)
 	if !interest.Listen {
 		return m, nil
 	}
@@ -110,7 +114,7 @@ func Join(pool *pgxpool.Pool, interest Interest) (*Member, error) {
 		pool = interest.ListenPool
 	}
 	if m.listening, err = acquire(pool, interest.Logger); err != nil {
-		h.release()
+		m.Leave()
 		return nil, err
 	}
 	m.listening.listener.add(m)
@@ -132,6 +136,7 @@ func (m *Member) signal() {
 
 // Leave ends the membership.
 func (m *Member) Leave() {
+	m.dismiss()
 	if m.listening != nil {
 		m.listening.listener.remove(m)
 		m.listening.release()
