@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/pattern"
+)
+
+// addFilter gives cmd the flags that select messages, and takes its arguments as their ids.
+func addFilter(cmd *cobra.Command, f *admin.Filter, states ...admin.State) {
+	text := func(name, usage string, set func(string)) { textFlag(cmd, name, usage, set) }
+	text("topic", "only this `topic`, in which * stands for any characters", func(v string) { f.Topic = v })
+	text("job", "only jobs of this `name`, in any queue", func(v string) { f.Topic = pattern.JobPrefix + "*/" + v })
+	text("group", "only in this consumer `group`", func(v string) { f.Group = v })
+	text("pattern", "only in subscriptions to this `pattern`, letter for letter", func(v string) { f.Pattern = v })
+	text("key", "only this ordering `key`", func(v string) { f.Key = v })
+	text("uuid", "only this `UUID`", func(v string) { f.UUID = v })
+	text("error", "only if the last error contains this `text`, in any case", func(v string) { f.Error = v })
+	cmd.MarkFlagsMutuallyExclusive("topic", "job")
+
+	if len(states) > 0 {
+		names := make([]string, len(states))
+		for i, state := range states {
+			names[i] = string(state)
+		}
+		text("state", "only this `state`: "+strings.Join(names, ", "), func(v string) { f.State = admin.State(v) })
+		// This fails only for a flag that does not exist.
+		_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
+	}
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		for _, arg := range args {
+			id, err := strconv.ParseInt(arg, 10, 64)
+			if err != nil || id < 1 {
+				return usageErrorf("%q is not a message id, which is a number; for a UUID, use --uuid", arg)
+			}
+			f.IDs = append(f.IDs, id)
+		}
+		return nil
+	}
+}
+
+// textFlag adds a flag that refuses an empty value and a second one. A script's unset
+// variable would otherwise widen the selection.
+func textFlag(cmd *cobra.Command, name, usage string, set func(string)) {
+	cmd.Flags().Func(name, usage, func(value string) error {
+		if value == "" {
+			return errors.New("it is empty")
+		}
+		if cmd.Flags().Changed(name) {
+			return errors.New("it can be given only once")
+		}
+		set(value)
+		return nil
+	})
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// printable writes as a Go escape whatever in text could steer a terminal, hide or reorder
+// other text, or is not UTF-8. The characters in keep stay as they are.
+func printable(text, keep string) string {
+	var b strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if (unicode.IsPrint(r) && (r != utf8.RuneError || size > 1)) || strings.ContainsRune(keep, r) {
+			b.WriteString(text[:size])
+		} else {
+			quoted := strconv.Quote(text[:size])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+// shorten cuts text to at most n characters.
+func shorten(text string, n int) string {
+	if runes := []rune(text); len(runes) > n {
+		return string(runes[:n-1]) + "…"
+	}
+	return text
+}
+
+// printJSON also escapes what JSON allows but a terminal would act on, such as C1 controls.
+func printJSON[T any](w io.Writer, value T) error {
+	var encoded, safe bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	for _, r := range encoded.String() {
+		if r == '\n' || unicode.IsPrint(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err := safe.WriteTo(w)
+	return err
+}
+
+// printTable aligns rows of any text. An empty cell is a dash, unless it ends its row.
+func printTable(w io.Writer, rows [][]string) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for len(row) > 0 && row[len(row)-1] == "" {
+			row = row[:len(row)-1]
+		}
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = printable(cell, ""); cell == "" {
+				cells[i] = "-"
+			}
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}
+
+// timestamp is in UTC, in the form that --from takes.
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+func decimal[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+// counted is a number with its noun, such as "1 message" or "2 messages".
+func counted(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return decimal(n) + " " + noun
+}
+
+// meter shows a running count on a terminal, and nothing anywhere else.
+type meter struct {
+	terminal io.Writer
+	width    int
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func newMeter(w io.Writer) *meter {
+	if isTerminal(w) {
+		return &meter{terminal: w}
+	}
+	return &meter{}
+}
+
+func (m *meter) show(n int64) {
+	if m.terminal != nil {
+		m.width, _ = fmt.Fprintf(m.terminal, "\r%d so far", n)
+	}
+}
+
+func (m *meter) clear() {
+	if m.width > 0 {
+		fmt.Fprintf(m.terminal, "\r%*s\r", m.width, "")
+		m.width = 0
+	}
+}
