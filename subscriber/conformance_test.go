@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -33,14 +34,23 @@ func TestConformanceSerial(t *testing.T) {
 }
 
 func runConformance(t *testing.T, pubConfig publisher.Config, subConfig subscriber.Config) {
-	db := testdb.Dedicated(t).Migrate()
+	t.Parallel()
+	features := tests.Features{ConsumerGroups: true, GuaranteedOrder: true, Persistent: true}
+	var db *testdb.DB
+	if canRunReconnect() {
+		db = testdb.Dedicated(t).Migrate()
+		features.RestartServiceCommand = restartCommand(t, db)
+	} else {
+		db = testdb.New(t)
+	}
 	withGroup := constructor(db, pubConfig, subConfig)
-	tests.TestPubSub(t, tests.Features{
-		ConsumerGroups:        true,
-		GuaranteedOrder:       true,
-		Persistent:            true,
-		RestartServiceCommand: restartCommand(t, db),
-	}, func(t *testing.T) (message.Publisher, message.Subscriber) { return withGroup(t, "test") }, withGroup)
+	tests.TestPubSub(t, features, func(t *testing.T) (message.Publisher, message.Subscriber) {
+		pub, sub := withGroup(t, "test")
+		if strings.Contains(t.Name(), "/TestReconnect/") {
+			sub = holdLastMessage(t, sub)
+		}
+		return pub, sub
+	}, withGroup)
 }
 
 // Every subscriber sees the whole history only if each is its own group.

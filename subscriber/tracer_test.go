@@ -103,7 +103,7 @@ func (tr *tracer) TraceBatchStart(ctx context.Context, conn *pgx.Conn, data pgx.
 	exchange := false
 	for _, query := range data.Batch.QueuedQueries {
 		tr.measure(ctx, conn, query.SQL, query.Arguments)
-		exchange = exchange || strings.Contains(query.SQL, ".exchange(")
+		exchange = exchange || strings.Contains(query.SQL, ".exchange(") || strings.Contains(query.SQL, ".caught_up(")
 	}
 	if exchange {
 		tr.exchanges.Add(1)
