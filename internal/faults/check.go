@@ -103,7 +103,7 @@ func (g *groupCheck) check() {
 	for i := range g.history.Events {
 		if e := &g.history.Events[i]; e.Kind >= Started && e.Group == g.group {
 			g.checkRun(e)
-			if s, ok := validSpan(e, g.history.Expiries); ok {
+			if s, ok := g.validSpan(e); ok {
 				spans = append(spans, s)
 			}
 		}
@@ -153,9 +153,9 @@ func (g *groupCheck) checkEnd(m *progress, e *Event) {
 		m.doneAt = min(m.doneAt, e.Time)
 	}
 	// The commit came after the event, so later still than the removal.
-	if removed := g.history.Expiries[e.Lease].Removed; committed && removed != 0 && removed < e.Time {
+	if expiry, _ := g.history.expiryOf(e); committed && expiry.Removed != 0 && expiry.Removed < e.Time {
 		g.report.found(Unfenced, "group %d committed message %d after %s, under lease %d, which was removed at %s",
-			g.group, e.Message, e.Time, e.Lease, removed)
+			g.group, e.Message, e.Time, e.Lease, expiry.Removed)
 	}
 }
 

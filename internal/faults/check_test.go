@@ -169,13 +169,13 @@ func TestCheck(t *testing.T) {
 			s.publish(1, 1, 2)
 			s.run(1, 10, 20)
 			s.run(1, 12, 13, otherLease)
-			s.Expiries = map[int64]Expiry{1: {Expired: 15}}
+			s.Expiries = map[int64][]Expiry{1: {{Expired: 15}}}
 		}},
 		{"taken over after the expiry", "", func(s *story) {
 			s.publish(1, 1, 2)
 			s.run(1, 10, 20)
 			s.run(1, 12, 13, otherLease)
-			s.Expiries = map[int64]Expiry{1: {Expired: 11, Removed: 11}}
+			s.Expiries = map[int64][]Expiry{1: {{Expired: 11, Removed: 11}}}
 		}},
 		{"a cancelled run lingers", "", func(s *story) {
 			s.publish(1, 1, 2)
@@ -203,13 +203,19 @@ func TestCheck(t *testing.T) {
 			s.publish(1, 1, 2, hasEffect)
 			s.run(1, 10, 20)
 			s.effect(1, 10)
-			s.Expiries = map[int64]Expiry{1: {Expired: 11, Removed: 12}}
+			s.Expiries = map[int64][]Expiry{1: {{Expired: 11, Removed: 12}}}
 		}},
 		{"a run commits late, but before any takeover", "", func(s *story) {
 			s.publish(1, 1, 2, hasEffect)
 			s.run(1, 10, 20)
 			s.effect(1, 10)
-			s.Expiries = map[int64]Expiry{1: {Expired: 11, Removed: 21}}
+			s.Expiries = map[int64][]Expiry{1: {{Expired: 11, Removed: 21}}}
+		}},
+		{"a lease starts anew after it expired unheard of", "", func(s *story) {
+			s.publish(1, 1, 2, hasEffect)
+			s.run(1, 10, 20, func(e *Event) { e.Claim = 2 })
+			s.effect(1, 10)
+			s.Expiries = map[int64][]Expiry{1: {{Claim: 1, Expired: 5, Removed: 6}}}
 		}},
 		{"something is left", Stuck, func(s *story) { s.Unfinished = []string{"key 1"} }},
 	} {
@@ -232,7 +238,7 @@ func TestRecordersShareAFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "history")
 	events := []Event{
 		{Kind: Publishing, Time: 1, Message: 2, Key: 3, Tx: 4, Delay: 5, HasEffect: true},
-		{Kind: Started, Time: 6, Message: 2, Group: 1, Lease: -7, Since: 6, Live: true},
+		{Kind: Started, Time: 6, Message: 2, Group: 1, Lease: -7, Claim: 8, Since: 6, Live: true},
 	}
 	for _, e := range events {
 		recorder, err := NewRecorder(path)

@@ -53,10 +53,9 @@ type Event struct {
 	// Of a run.
 	Group uint8
 	Lease int64
-	Since Time // when it started, which also names it
-	Live  bool // its context had not been cancelled at Time
-
-	_ [8]byte
+	Claim int64 // the exchange of that lease that took the message
+	Since Time  // when it started, which also names it
+	Live  bool  // its context had not been cancelled at Time
 }
 
 // Effect is a row that a handler's transaction has committed.
@@ -68,6 +67,8 @@ type Effect struct {
 
 // Expiry is the database's word on a lease that ran out.
 type Expiry struct {
+	// Claim is the last that it covers. A worker that never heard of its lease may start it anew.
+	Claim   int64
 	Expired Time
 	Removed Time // when it had lost the last of its messages, or 0
 }
@@ -80,9 +81,19 @@ type History struct {
 	// transactions wrote beside them.
 	Ledger   []int64
 	Effects  []Effect
-	Expiries map[int64]Expiry // by lease
+	Expiries map[int64][]Expiry // by lease, in order of Claim
 	// Unfinished describes what the outbox still holds for a group.
 	Unfinished []string
+}
+
+// expiryOf returns the end of a run's lease, if it ran out.
+func (h *History) expiryOf(run *Event) (Expiry, bool) {
+	for _, expiry := range h.Expiries[run.Lease] {
+		if expiry.Claim >= run.Claim {
+			return expiry, true
+		}
+	}
+	return Expiry{}, false
 }
 
 // Recorder appends events to a file that any number of processes share. It buffers

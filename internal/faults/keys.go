@@ -54,9 +54,9 @@ type span struct {
 }
 
 // validSpan gives the part of a run, up to this event, in which its lease was valid.
-func validSpan(e *Event, expiries map[int64]Expiry) (span, bool) {
+func (g *groupCheck) validSpan(e *Event) (span, bool) {
 	s := span{e, e.Time}
-	if expiry, ok := expiries[e.Lease]; ok {
+	if expiry, ok := g.history.expiryOf(e); ok {
 		s.until = min(s.until, expiry.Expired)
 	}
 	return s, e.Live && s.Since <= s.until

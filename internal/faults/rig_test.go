@@ -208,7 +208,7 @@ func (r *rig) finish(limit time.Duration) *History {
 	r.await(r.pool, `select count(*) = 0 from pg_stat_activity where application_name = $1`, publishing)
 	r.countDown(`select count(*) from (`+unfinished+`) u`, limit)
 
-	h := &History{Groups: len(groups), Expiries: map[int64]Expiry{}}
+	h := &History{Groups: len(groups), Expiries: map[int64][]Expiry{}}
 	h.Unfinished = collect(r, pgx.RowTo[string], `
 		select format('group %s, log id %s: %s', consumer_group, message_id, detail) from (`+unfinished+`) u order by message_id`)
 	for _, s := range append(slices.Clone(r.workers), r.operator) {
@@ -247,8 +247,8 @@ func (r *rig) gather(h *History) {
 		Expiry
 	}
 	for _, e := range collect(r, pgx.RowToStructByPos[expiry], `
-		select lease, (extract(epoch from min(expired)) * 1e9)::bigint, coalesce(extract(epoch from min(removed)) * 1e9, 0)::bigint
-		from expiries group by lease`) {
-		h.Expiries[e.Lease] = e.Expiry
+		select lease, claim, (extract(epoch from min(expired)) * 1e9)::bigint, coalesce(extract(epoch from min(removed)) * 1e9, 0)::bigint
+		from expiries group by lease, claim order by claim`) {
+		h.Expiries[e.Lease] = append(h.Expiries[e.Lease], e.Expiry)
 	}
 }

@@ -84,7 +84,8 @@ type handler struct {
 func (h *handler) handle(msg *message.Message) error {
 	ctx := msg.Context()
 	run := decode(msg)
-	run.Group, run.Lease, run.Since = h.group, handling.From(ctx).Fence.Lease, Now()
+	fence := handling.From(ctx).Fence
+	run.Group, run.Lease, run.Claim, run.Since = h.group, fence.Lease, fence.Claim, Now()
 	note := func(kind Kind, at Time) {
 		// The context is read after the clock, so it was live then if it is now.
 		run.Kind, run.Time, run.Live = kind, at, ctx.Err() == nil

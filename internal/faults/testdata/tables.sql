@@ -4,11 +4,11 @@ create table effects (consumer_group smallint not null, message bigint not null,
 create table operations (requeued bigint not null, cleaned bigint not null);
 
 -- The database's word on each lease that ran out. A frozen worker cannot give it.
-create table expiries (lease bigint not null, expired timestamptz not null, removed timestamptz);
+create table expiries (lease bigint not null, claim bigint not null, expired timestamptz not null, removed timestamptz);
 
 create function note_expiry() returns trigger language plpgsql as $$
 begin
-    insert into public.expiries values (old.id, old.expires_at, case when tg_op = 'DELETE' then clock_timestamp() end);
+    insert into public.expiries values (old.id, old.claim, old.expires_at, case when tg_op = 'DELETE' then clock_timestamp() end);
     return null;
 end $$;
 
