@@ -26,7 +26,7 @@ func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooze
 		from (
 			select message_id, due_at from @schema@.deliveries
 			where subscription_id = (select id from @schema@.subscriptions where consumer_group = $1::text and pattern = $2::text)
-			  and state = 'due' and (suspicion >= 2) = false
+			  and state = 'due' and (suspicion >= 2) is false
 			  and due_at >= greatest(now(), $3::timestamptz) and due_at <= now() + $4::bigint * interval '1 microsecond'
 			  and strpos(last_error, $5::text) > 0
 			order by due_at

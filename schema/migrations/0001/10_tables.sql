@@ -117,6 +117,8 @@ create table @schema@.deliveries (
 -- Leased rows are in none of these, so a message that is leased on admission and
 -- then acked writes only the primary key. Their predicates also leave each query
 -- one index to choose, however stale the statistics are.
+-- Query the suspicion with IS TRUE or IS FALSE: the planner rewrites "= false" into
+-- a form that does not match the index.
 create index deliveries_due on @schema@.deliveries (subscription_id, (suspicion >= 2), due_at, message_id)
     where state = 'due';
 create index deliveries_by_lane on @schema@.deliveries (subscription_id, lane, position)

@@ -28,7 +28,7 @@ begin
     -- Share the room among as many lanes as can run side by side.
     select count(*) into v_heads from (
         select from @schema@.deliveries
-        where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) = false and due_at <= v_now
+        where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
@@ -43,14 +43,14 @@ begin
         from (
             select * from (
                 select * from @schema@.deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) = true and due_at <= v_now and w.suspect
+                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
                 order by due_at, message_id
                 limit 1
                 for update skip locked) apart
             union all
             select * from (
                 select * from @schema@.deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) = false and due_at <= v_now
+                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary

@@ -7,9 +7,9 @@ language plpgsql stable as $$
 begin
     return least(
         (select due_at from @schema@.deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) = false order by due_at limit 1),
+         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false order by due_at limit 1),
         (select due_at from @schema@.deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) = true and p_suspect order by due_at limit 1),
+         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
         (select min(expires_at) from @schema@.leases where subscription_id = p_subscription and id <> p_lease));
 end $$;
 
