@@ -34,7 +34,7 @@ var (
 	}
 	discard = action{
 		Name: "discard", Verb: "Discard", Past: "Discarded", noun: "message", mend: (*admin.Admin).Discard, Destructive: true,
-		Consequence: "This subscription never handles a discarded message, and its key moves on without it. Other subscriptions keep their copy.",
+		Consequence: "The subscription never handles a discarded message, and its key moves on without it. Other subscriptions keep their copy.",
 	}
 	runNow = action{
 		Name: "run-now", Verb: "Run", Past: "Ended the wait of", noun: "waiting message", mend: (*admin.Admin).RunNow,

@@ -115,14 +115,14 @@ func TestEmptyAndErrorStates(t *testing.T) {
 		{"messages?key=k", http.StatusOK, "No message matches"},
 		{"blocked", http.StatusOK, "No key is blocked"},
 		{"requeue?state=dead", http.StatusOK, "Nothing to requeue"},
-		{"messages?group=biling", http.StatusNotFound, `"biling" has no subscription`},
+		{"messages?group=biling", http.StatusNotFound, `Not found Group "biling" has no subscription.`},
 		{"messages?state=daed", http.StatusBadRequest, `"daed" is not one of`},
 		{"messages?key=%00", http.StatusBadRequest, "NUL byte"},
 		{"messages?key=%zz", http.StatusBadRequest, "malformed"},
 		{"messages?cursor=x", http.StatusBadRequest, `"x" is not a positive number`},
-		{"message?id=1", http.StatusNotFound, "no message 1"},
+		{"message?id=1", http.StatusNotFound, "There is no message 1"},
 		{"requeue?id=&state=dead", http.StatusBadRequest, "not a positive number"},
-		{"discard", http.StatusBadRequest, "othing is selected"},
+		{"discard", http.StatusBadRequest, "Nothing is selected"},
 		{"layout.html", http.StatusNotFound, "no such page"},
 	} {
 		got := s.get(c.address)

@@ -10,6 +10,7 @@ import (
 	"html/template"
 	"net/http"
 	"path"
+	"regexp"
 	"strings"
 	"time"
 
@@ -99,8 +100,11 @@ type problem struct {
 	Heading, Text string
 }
 
+// adminPrefix is the start of an error that names the call, which the page makes plain.
+var adminPrefix = regexp.MustCompile(`^admin: [a-z ]+: `)
+
 func (h *Handler) problem(r *http.Request, err error) *problem {
-	p := &problem{Status: http.StatusServiceUnavailable, Heading: "The outbox did not answer", Text: strings.TrimPrefix(err.Error(), "admin: ")}
+	p := &problem{Status: http.StatusServiceUnavailable, Heading: "The outbox did not answer", Text: adminPrefix.ReplaceAllString(err.Error(), "")}
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		p.Status, p.Heading = refused.status, http.StatusText(refused.status)
 		p.Heading = p.Heading[:1] + strings.ToLower(p.Heading[1:])
