@@ -1,0 +1,96 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	wmsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/sqlimport"
+)
+
+func TestImportWatermillSQL(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t)
+	var messages message.Messages
+	for i, payload := range []string{`{"order": {"id": "a"}}`, `{"order": {"id": 9007199254740993}}`, `"` + strings.Repeat("x", 200) + `"`, `{}`} {
+		messages = append(messages, message.NewMessage(fmt.Sprint("u", i+1), []byte(payload)))
+		messages[i].Metadata.Set("tenant", "acme")
+	}
+	tables, offsets := wmsql.DefaultPostgreSQLSchema{}, wmsql.DefaultPostgreSQLOffsetsAdapter{}
+	insert, err := tables.InsertQuery("orders", messages)
+	require.NoError(t, err)
+	for _, q := range []wmsql.Query{
+		tables.SchemaInitializingQueries("orders")[0], offsets.SchemaInitializingQueries("orders")[0], insert,
+		offsets.BeforeSubscribingQueries("orders", "billing")[0], offsets.BeforeSubscribingQueries("orders", "email")[0],
+	} {
+		db.Exec(q.Query, q.Args...)
+	}
+	db.Exec(`update watermill_offsets_orders set offset_acked = 1, last_processed_transaction_id = (select transaction_id from watermill_orders limit 1)
+		where consumer_group = 'email'`)
+	run := func(args ...string) invocation {
+		return invoke(t, append([]string{"import", "watermill-sql", "--database-url", db.URL, "--topic", "orders"}, args...)...)
+	}
+
+	got := run("--group", "biling")
+	assert.Equal(t, exitFailure, got.code)
+	assert.Contains(t, got.stderr, `groups that have: ["billing" "email"]`)
+
+	assert.Equal(t, invocation{
+		stdout: "Would import 4 messages: 2 with a key, 0 out of envelopes.\nTOPIC   MESSAGES\norders  4\n",
+		stderr: "The backlog has 4 rows.\n" +
+			"No key for 2 messages: only a serial subscription keeps those in order. See --key-metadata and --key-field.\n" +
+			"Group \"email\" is 1 row ahead, and will receive those again from the outbox.\n",
+	}, run("--group", "billing", "--key-field", "order.id", "--dry-run"))
+
+	got = run("--group", "billing", "--key-field", "order.id", "--max-payload-bytes", "100")
+	assert.Equal(t, exitFailure, got.code)
+	assert.Contains(t, got.stdout, "Imported 2 messages")
+	assert.Contains(t, got.stderr, "leave it behind with --skip 3")
+
+	got = run("--group", "billing", "--key-metadata", "tenant", "--skip", "3", "--json")
+	assert.Zero(t, got.code, got.stderr)
+	assert.JSONEq(t, `{"imported": 1, "topics": {"orders": 1}, "unwrapped": 0, "keyed": 1, "skipped": 1, "remaining": 0, "other_groups": {}}`, got.stdout)
+	assert.Equal(t, []string{"u1 a", "u2 9007199254740993", "u4 acme"}, testdb.Column[string](db, `select uuid || ' ' || key from outbox.messages order by id`))
+}
+
+func TestImportUsage(t *testing.T) {
+	t.Parallel()
+	for want, args := range map[string][]string{
+		"say where to import from": {"import"},
+		`unknown command "river"`:  {"import", "river"},
+		`"topic" not set`:          {"import", "watermill-sql"},
+		"none of the others":       {"import", "watermill-sql", "--topic", "t", "--key-field", "a", "--key-metadata", "b"},
+	} {
+		got := invoke(t, args...)
+		assert.Equal(t, exitUsage, got.code, args)
+		assert.Contains(t, got.stderr, want)
+	}
+}
+
+func TestImportKeysOnlyFromStringsAndNumbers(t *testing.T) {
+	t.Parallel()
+	for payload, want := range map[string]string{
+		`{"id": "é\n"}`: "é\n", `{"id": 1.50}`: "1.50", `{"id": null}`: "", `{"id": {}}`: "", `{"id": true}`: "", `{"ID": 1}`: "", `[1]`: "", "\xff": "",
+	} {
+		assert.Equal(t, want, jsonField([]byte(payload), "id"), payload)
+	}
+}
+
+func TestImportExplainsALongWaitOnce(t *testing.T) {
+	t.Parallel()
+	var notes strings.Builder
+	progress := importProgress{notes: &notes, meter: newMeter(&notes)}
+	progress.show(sqlimport.Progress{Total: 1, Waiting: true})
+	assert.NotContains(t, notes.String(), "Waiting")
+	progress.waitingSince = progress.waitingSince.Add(-time.Minute)
+	progress.show(sqlimport.Progress{Total: 1, Waiting: true})
+	progress.show(sqlimport.Progress{Total: 1, Waiting: true})
+	assert.Equal(t, 1, strings.Count(notes.String(), "Waiting for a transaction"))
+}
