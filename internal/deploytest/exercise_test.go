@@ -56,6 +56,7 @@ func (d deployment) exercise(t *testing.T) {
 
 	d.runJobs(t)
 	reshape(t, operator)
+	d.leaveToRetention(t, operator)
 }
 
 func (d deployment) publishEveryWay(t *testing.T) {
@@ -209,4 +210,30 @@ func reshape(t *testing.T, operator *admin.Admin) {
 	cleaned, err := operator.Cleanup(ctx, admin.Cleanup{OlderThan: new(time.Duration), Dead: true, Unsubscribed: true, Inbox: true}, admin.Options{})
 	require.NoError(t, err)
 	assert.EqualValues(t, 13+3, cleaned.Messages)
+}
+
+// leaveToRetention has a worker delete a message, an inbox record and a unique key by itself.
+func (d deployment) leaveToRetention(t *testing.T, operator *admin.Admin) {
+	ctx := t.Context()
+	publish(t, newPublisher(t, d.publisher, publisher.Config{Schema: d.schema}), "old:1")
+	config := subscriber.Config{Schema: d.schema}
+	first := consume(t, d.worker, config)
+	first.received.await(t, "old:1")
+	require.NoError(t, first.sub.Close())
+	require.NoError(t, pgx.BeginFunc(ctx, d.worker, func(tx pgx.Tx) error {
+		_, err := inboxmw.Claim(ctx, tx, inboxmw.Record{Schema: d.schema, Consumer: "billing", ID: "old:1"})
+		return err
+	}))
+
+	require.NoError(t, errors.Join(operator.SetMessageRetention(ctx, 0), operator.SetInboxRetention(ctx, 0)))
+	second := consume(t, d.worker, config)
+	name := pgx.Identifier{d.schema}.Sanitize()
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		var left int
+		require.NoError(c, d.operator.QueryRow(ctx, `select count(*) from (select from `+name+`.messages
+			union all select from `+name+`.inbox union all select from `+name+`.unique_jobs) kept`).Scan(&left))
+		assert.Zero(c, left, second.log.all())
+	}, testdb.Patience, poll)
+	require.NoError(t, second.sub.Close())
+	assert.Empty(t, slices.Concat(first.log.all(), second.log.all()))
 }
