@@ -15,11 +15,11 @@ func ExampleMigrate() {
 	defer pool.Close()
 
 	config := schema.Config{Schema: "billing"}
-	if err := schema.Migrate(ctx, pool, config); err != nil {
-		log.Fatal(err)
-	}
+	fmt.Println(schema.Migrate(ctx, pool, config))
 	fmt.Println(schema.Version(ctx, pool, config))
-	// Output: 1 <nil>
+	// Output:
+	// <nil>
+	// 1 <nil>
 }
 
 // The migrations are plain SQL, for a migration tool of your own.

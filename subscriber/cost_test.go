@@ -74,7 +74,7 @@ func TestLargeLateCommit(t *testing.T) {
 	db.AwaitDrained()
 	require.Less(t, trace.mostBuffers(func() {
 		trace.awaitExchanges(2)
-		expectNothing(t, db, "t", messages)
+		expectNothing(t, db, messages)
 	}), 500, "the open transaction's rows fill thousands of buffers")
 
 	db.Exec(`create table admissions (n bigint);

@@ -72,7 +72,7 @@ func TestKeysThatLookLikeSyntaxKeepTheirOrder(t *testing.T) {
 		expect(t, messages, "first").Nack()
 		first := expect(t, messages, "first")
 		require.Equal(t, key, outbox.Key(first))
-		expectNothing(t, db, "t", messages)
+		expectNothing(t, db, messages)
 		first.Ack()
 		expect(t, messages, "second").Ack()
 	}
@@ -88,7 +88,7 @@ func TestEachGroupAndPatternGetsItsOwnCopy(t *testing.T) {
 
 	require.Equal(t, numbered("k", 3), ackNext(t, subscribe(t, db.Pool, "t", subscriber.Config{ConsumerGroup: "late"}), 3))
 	require.Equal(t, numbered("k", 3), ackNext(t, subscribe(t, db.Pool, "t*", subscriber.Config{ConsumerGroup: "early"}), 3))
-	expectNothing(t, db, "t", early)
+	expectNothing(t, db, early)
 }
 
 func TestPatterns(t *testing.T) {
@@ -151,7 +151,7 @@ func TestOpenTransactionHoldsBackOnlyItsOwnMessages(t *testing.T) {
 	require.NoError(t, rolledBack.Rollback(t.Context()))
 	require.NoError(t, late.Commit(t.Context()))
 	expect(t, messages, "late").Ack()
-	expectNothing(t, db, "t", messages)
+	expectNothing(t, db, messages)
 	db.AwaitDrained()
 }
 
@@ -181,7 +181,7 @@ func TestHandlersThatUseUpThePoolDoNotStopDelivery(t *testing.T) {
 	only, err := pool.Acquire(t.Context())
 	require.NoError(t, err)
 	defer only.Release()
-	expectNothing(t, db, "t", messages)
+	expectNothing(t, db, messages)
 	db.AwaitDrained()
 }
 
@@ -242,7 +242,7 @@ func TestUnreadableMessageBecomesADeadLetter(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
 	db.Exec(`insert into outbox.messages (topic, uuid, payload, metadata) values ('t', 'm', '', '{"n": 1}')`)
-	expectNothing(t, db, "t", subscribe(t, db.Pool, "t", subscriber.Config{}))
+	expectNothing(t, db, subscribe(t, db.Pool, "t", subscriber.Config{}))
 	awaitState(db, "m", "dead")
 	require.Contains(t, testdb.Value[string](db, "select last_error from outbox.deliveries where state = 'dead'"), "metadata")
 }

@@ -136,10 +136,10 @@ func receiveByID(t *testing.T, messages <-chan *message.Message, n int) map[stri
 
 // expectNothing shows that no message can run now: markers published one after the other
 // arrive with nothing before or between them.
-func expectNothing(t *testing.T, db *testdb.DB, topic string, messages <-chan *message.Message) {
+func expectNothing(t *testing.T, db *testdb.DB, messages <-chan *message.Message) {
 	t.Helper()
 	for range 2 {
-		publish(t, db, topic, keyed("", "marker"))
+		publish(t, db, "t", keyed("", "marker"))
 		expect(t, messages, "marker").Ack()
 	}
 }
@@ -157,9 +157,9 @@ func awaitEnd(t *testing.T, messages <-chan *message.Message) {
 
 // warmUp shows a worker quick handlers, after which it leases runs of a key and not single
 // messages. It returns when they are stored.
-func warmUp(t *testing.T, db *testdb.DB, topic string, messages <-chan *message.Message) {
+func warmUp(t *testing.T, db *testdb.DB, messages <-chan *message.Message) {
 	t.Helper()
-	publish(t, db, topic, run("warm", 300)...)
+	publish(t, db, "t", run("warm", 300)...)
 	ackNext(t, messages, 300)
 	db.AwaitDrained()
 }
@@ -210,13 +210,13 @@ func (l errorLog) await(t *testing.T, part string) logEntry {
 }
 
 // subscribeLogged is subscribe with the worker's errors, and with no defaults changed.
-func subscribeLogged(t *testing.T, pool *pgxpool.Pool, topic string, config subscriber.Config) (<-chan *message.Message, errorLog) {
+func subscribeLogged(t *testing.T, pool *pgxpool.Pool, config subscriber.Config) (<-chan *message.Message, errorLog) {
 	t.Helper()
 	log := newErrorLog()
 	sub, err := subscriber.New(pool, config, log)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, sub.Close()) })
-	messages, err := sub.Subscribe(context.Background(), topic)
+	messages, err := sub.Subscribe(context.Background(), "t")
 	require.NoError(t, err)
 	return messages, log
 }

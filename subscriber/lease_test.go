@@ -19,7 +19,7 @@ func TestLeaseIsRenewedWhileTheHandlerRuns(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
 	messages := merge(t, db, 2, subscriber.Config{Lease: shortLease})
-	warmUp(t, db, "t", messages)
+	warmUp(t, db, messages)
 	publish(t, db, "t", run("k", 3)...)
 	slow := expect(t, messages, "k1")
 	select {
@@ -63,7 +63,7 @@ func TestWorkerThatLostItsLeaseChangesNothing(t *testing.T) {
 	dies := keyed("c", "dies")
 	outbox.SetMaxAttempts(dies, 1)
 	publish(t, db, "t", keyed("a", "acked"), keyed("b", "nacked"), dies, keyed("d", "released"))
-	stale, log := subscribeLogged(t, pool, "t", subscriber.Config{Lease: shortLease, Backoff: longWait})
+	stale, log := subscribeLogged(t, pool, subscriber.Config{Lease: shortLease, Backoff: longWait})
 	old := receiveByID(t, stale, 4)
 	proxy.Drop()
 	old["acked"].Ack()

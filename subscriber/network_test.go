@@ -63,7 +63,7 @@ func TestSurvivesARestartWithPacedRetries(t *testing.T) {
 	t.Parallel()
 	db := testdb.Dedicated(t).Migrate()
 	pool, trace := traced(t, db.URL)
-	messages, log := subscribeLogged(t, pool, "t", subscriber.Config{PollInterval: time.Hour, Lease: time.Hour})
+	messages, log := subscribeLogged(t, pool, subscriber.Config{PollInterval: time.Hour, Lease: time.Hour})
 	publish(t, db, "t", run("k", 3)...)
 	first := expect(t, messages, "k1")
 
@@ -88,7 +88,7 @@ func TestSurvivesANetworkThatDropsTrafficSilently(t *testing.T) {
 	proxy := testproxy.New(t, db.URL)
 	pool, trace := traced(t, proxy.URL)
 	defer proxy.Cut()
-	messages, log := subscribeLogged(t, pool, "t", subscriber.Config{PollInterval: time.Hour, Lease: 15 * time.Second})
+	messages, log := subscribeLogged(t, pool, subscriber.Config{PollInterval: time.Hour, Lease: 15 * time.Second})
 	publish(t, db, "t", keyed("k", "before"))
 	before := expect(t, messages, "before")
 	expectWakeUp(t, db, trace)
@@ -125,7 +125,7 @@ func TestExchangeCutAtItsCommitLosesAndRepeatsNothing(t *testing.T) {
 				}
 			}
 			db.AwaitDrained()
-			expectNothing(t, db, "t", messages)
+			expectNothing(t, db, messages)
 		})
 	}
 }
@@ -133,7 +133,7 @@ func TestExchangeCutAtItsCommitLosesAndRepeatsNothing(t *testing.T) {
 func TestChannelStaysOpenWhenTheSubscriptionIsDeleted(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
-	messages, log := subscribeLogged(t, db.Pool, "t", subscriber.Config{})
+	messages, log := subscribeLogged(t, db.Pool, subscriber.Config{})
 	db.Exec("delete from outbox.subscriptions")
 	for range 2 {
 		require.ErrorContains(t, log.await(t, "Exchange").err, "subscription was deleted")

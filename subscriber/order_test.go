@@ -44,9 +44,30 @@ func TestOneKeyRunsInOrderAcrossWorkers(t *testing.T) {
 	publish(t, db, "t", run("k", 12)...)
 	for _, id := range numbered("k", 12) {
 		msg := expect(t, messages, id)
-		expectNothing(t, db, "t", messages)
+		expectNothing(t, db, messages)
 		msg.Ack()
 	}
+}
+
+// Nothing is queued for the key, so only the first worker's lease says that it is busy.
+func TestNewMessageWaitsForAKeyThatAnotherWorkerHolds(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t)
+	full := newSubscriber(t, db.Pool, subscriber.Config{Concurrency: 1, ShutdownGrace: time.Hour})
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	messages, err := full.Subscribe(ctx, "t")
+	require.NoError(t, err)
+	publish(t, db, "t", keyed("k", "k1"))
+	first := expect(t, messages, "k1")
+	defer first.Nack()
+
+	others := subscribe(t, db.Pool, "t", subscriber.Config{})
+	publish(t, db, "t", keyed("k", "k2"))
+	expectNothing(t, db, others)
+	stop()
+	first.Ack()
+	expect(t, others, "k2").Ack()
 }
 
 func TestLateCommitQueuesBehindWhatItsKeyHasAdmitted(t *testing.T) {
@@ -59,7 +80,7 @@ func TestLateCommitQueuesBehindWhatItsKeyHasAdmitted(t *testing.T) {
 	first := expect(t, messages, "k1")
 	require.NoError(t, late.Commit(t.Context()))
 	publish(t, db, "t", keyed("k", "newest"))
-	expectNothing(t, db, "t", messages)
+	expectNothing(t, db, messages)
 
 	first.Nack()
 	require.Equal(t, []string{"k1", "k2", "late", "newest"}, ackNext(t, messages, 4))
@@ -98,7 +119,7 @@ func TestKeyKeepsItsOrderAcrossTopicsAndRetries(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
 	messages := subscribe(t, db.Pool, "t*", subscriber.Config{Backoff: noWait})
-	warmUp(t, db, "t", messages)
+	warmUp(t, db, messages)
 	publish(t, db, "t1", keyed("k", "k1"), keyed("k", "k2"))
 	for n := 1; n <= 3; n++ {
 		msg := expect(t, messages, "k1")
@@ -118,7 +139,7 @@ func TestConcurrencyBoundsTheMessagesHandedOut(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
 	messages := subscribe(t, db.Pool, "t", subscriber.Config{Concurrency: 3})
-	warmUp(t, db, "t", messages)
+	warmUp(t, db, messages)
 	publish(t, db, "t", keyed("a", "a"), keyed("b", "b"), keyed("", "c"), keyed("d", "d"))
 	running := receiveByID(t, messages, 3)
 	select {
@@ -157,12 +178,12 @@ func TestStuckKeyHoldsBackOnlyItself(t *testing.T) {
 			t.Parallel()
 			db := testdb.New(t)
 			messages := subscribe(t, db.Pool, "t", subscriber.Config{Concurrency: 2, Prefetch: 10, MaxAttempts: c.maxAttempts, Backoff: longWait})
-			warmUp(t, db, "t", messages)
+			warmUp(t, db, messages)
 			publish(t, db, "t", run("a", 1001)...)
 			c.settle(expect(t, messages, "a1"))
 			publish(t, db, "t", keyed("b", "b"))
 			expect(t, messages, "b").Ack()
-			expectNothing(t, db, "t", messages)
+			expectNothing(t, db, messages)
 		})
 	}
 }
@@ -180,7 +201,7 @@ func TestSlowWorkerGivesBackWhatItCannotStart(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
 	slow := subscribe(t, db.Pool, "t", subscriber.Config{Concurrency: 1})
-	warmUp(t, db, "t", slow)
+	warmUp(t, db, slow)
 	publish(t, db, "t", append([]*message.Message{keyed("a", "hangs")}, run("b", 5)...)...)
 	expect(t, slow, "hangs")
 	idle := subscribe(t, db.Pool, "t", subscriber.Config{})
@@ -198,9 +219,9 @@ func TestDelayedMessageBlocksItsKey(t *testing.T) {
 	outbox.SetDelay(first, time.Hour)
 	publish(t, db, "t", first, keyed("k", "k2"))
 	messages := subscribe(t, db.Pool, "t", subscriber.Config{})
-	expectNothing(t, db, "t", messages)
+	expectNothing(t, db, messages)
 	publish(t, db, "t", keyed("k", "k3"))
-	expectNothing(t, db, "t", messages)
+	expectNothing(t, db, messages)
 
 	db.Exec("update outbox.deliveries set due_at = now() where state = 'due'")
 	require.Equal(t, numbered("k", 3), ackNext(t, messages, 3))

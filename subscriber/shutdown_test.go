@@ -31,7 +31,7 @@ func TestRouterCloseStoresTheAckOfAHandlerInProgress(t *testing.T) {
 	require.NoError(t, router.Close())
 
 	require.Empty(t, unfinished(db))
-	expectNothing(t, db, "t", subscribe(t, db.Pool, "t", subscriber.Config{}))
+	expectNothing(t, db, subscribe(t, db.Pool, "t", subscriber.Config{}))
 }
 
 func TestCloseEndsThoughAHandlerNeverReturns(t *testing.T) {
@@ -80,7 +80,7 @@ func TestCancellationGivesBackUnstartedMessagesAtOnce(t *testing.T) {
 	defer cancel()
 	messages, err := sub.Subscribe(ctx, "t")
 	require.NoError(t, err)
-	warmUp(t, db, "t", messages)
+	warmUp(t, db, messages)
 	publish(t, db, "t", keyed("a", "a1"), keyed("a", "a2"), keyed("b", "b"))
 	running := expect(t, messages, "a1")
 	defer running.Nack()
@@ -88,7 +88,7 @@ func TestCancellationGivesBackUnstartedMessagesAtOnce(t *testing.T) {
 
 	others := subscribe(t, db.Pool, "t", subscriber.Config{})
 	expect(t, others, "b").Ack()
-	expectNothing(t, db, "t", others)
+	expectNothing(t, db, others)
 	require.NoError(t, running.Context().Err(), "the handler has its grace")
 	running.Ack()
 	awaitEnd(t, messages)
