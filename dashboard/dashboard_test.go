@@ -116,7 +116,7 @@ func TestEmptyAndErrorStates(t *testing.T) {
 		{"blocked", http.StatusOK, "No key is blocked"},
 		{"requeue?state=dead", http.StatusOK, "Nothing to requeue"},
 		{"messages?group=biling", http.StatusNotFound, `Not found Group "biling" has no subscription.`},
-		{"messages?state=daed", http.StatusBadRequest, `"daed" is not one of`},
+		{"messages?state=stuck", http.StatusBadRequest, `"stuck" is not one of`},
 		{"messages?key=%00", http.StatusBadRequest, "NUL byte"},
 		{"messages?key=%zz", http.StatusBadRequest, "malformed"},
 		{"messages?cursor=x", http.StatusBadRequest, `"x" is not a positive number`},

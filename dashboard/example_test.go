@@ -19,11 +19,11 @@ func ExampleNew() {
 
 	adm, err := admin.New(pool, admin.Config{}, nil)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	ui, err := dashboard.New(adm, dashboard.Config{Name: "payments"}, nil)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	mux.Handle("/ops/outbox/", requireOperator(ui))
 

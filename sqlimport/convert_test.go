@@ -40,7 +40,7 @@ func TestKeepsBytesAndMetadata(t *testing.T) {
 }
 
 func TestEnvelopes(t *testing.T) {
-	for _, column := range []string{"JSON", "JSONB", "BYTEA"} {
+	for _, column := range []string{"JSON", "JSONB", "TEXT", "BYTEA"} {
 		t.Run(column, func(t *testing.T) {
 			old := newLegacy(t)
 			old.schema.GeneratePayloadType = func(string) string { return column }

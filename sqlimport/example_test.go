@@ -27,7 +27,7 @@ func ExampleImport() {
 		},
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(result.Imported, "imported,", result.Keyed, "with a key,", result.Remaining, "remaining")
 	// Output: 3 imported, 3 with a key, 0 remaining
@@ -44,12 +44,12 @@ func leaveBacklog(pool *pgxpool.Pool, topic, group string) {
 	}
 	insert, err := schema.InsertQuery(topic, messages)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	queries := append(schema.SchemaInitializingQueries(topic), offsets.SchemaInitializingQueries(topic)...)
 	for _, q := range append(append(queries, offsets.BeforeSubscribingQueries(topic, group)...), insert) {
 		if _, err := db.ExecContext(context.Background(), q.Query, q.Args...); err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 	}
 }

@@ -98,7 +98,7 @@ func (im *importer) survey(ctx context.Context) error {
 		return err
 	}
 	doubling := im.checkMarkers(cursors)
-	_, resumed := cursors[im.marker(im.config.ConsumerGroup)]
+	imported := slices.ContainsFunc(slices.Collect(maps.Keys(cursors)), func(name string) bool { return strings.HasPrefix(name, im.marker("")) })
 	maps.DeleteFunc(cursors, func(name string, _ store.SourcePosition) bool { return strings.HasPrefix(name, markerPrefix) })
 
 	var found bool
@@ -112,11 +112,11 @@ func (im *importer) survey(ctx context.Context) error {
 	if im.total, err = im.source.Count(ctx, im.pool, im.at); err != nil {
 		return err
 	}
-	if im.total > 0 && doubling != nil {
+	switch {
+	case imported && im.total > 0:
 		return doubling
-	}
-	// Once a cursor has been moved by an import, its distance from the others says nothing.
-	if resumed || doubling != nil {
+	case imported:
+		// Once an import has moved a cursor, its distance from the others says nothing.
 		return nil
 	}
 	delete(cursors, im.config.ConsumerGroup)
