@@ -39,8 +39,9 @@ func (s *story) run(message int64, from, to Time, change ...func(*Event)) {
 	}
 }
 
-func (s *story) effect(message int64, since Time) {
-	s.Effects = append(s.Effects, Effect{Message: message, Since: since})
+// effect commits a run of message 1.
+func (s *story) effect(since Time) {
+	s.Effects = append(s.Effects, Effect{Message: 1, Since: since})
 }
 
 func hasEffect(e *Event)  { e.HasEffect = true }
@@ -94,7 +95,7 @@ func TestCheck(t *testing.T) {
 			s.Ledger, s.Events = nil, append(s.Events, Event{Kind: RolledBack, Message: 1})
 			s.run(1, 10, 11)
 		}},
-		{"an effect from nowhere", Phantom, func(s *story) { s.effect(1, 10) }},
+		{"an effect from nowhere", Phantom, func(s *story) { s.effect(10) }},
 		{"another key", Altered, func(s *story) {
 			s.publish(1, 1, 2)
 			s.run(1, 10, 11, otherKey)
@@ -136,7 +137,7 @@ func TestCheck(t *testing.T) {
 			s.run(1, 10, 11)
 			s.run(2, 12, 13)
 			s.run(1, 14, 15)
-			s.effect(1, 14)
+			s.effect(14)
 		}},
 		{"transactions that overlap have no order", "", func(s *story) {
 			s.publish(1, 1, 3)
@@ -190,31 +191,31 @@ func TestCheck(t *testing.T) {
 			s.publish(1, 1, 2, hasEffect)
 			s.run(1, 10, 11)
 			s.run(1, 12, 13)
-			s.effect(1, 10)
-			s.effect(1, 12)
+			s.effect(10)
+			s.effect(12)
 		}},
 		{"a failed run commits", Unfenced, func(s *story) {
 			s.publish(1, 1, 2, hasEffect)
 			s.run(1, 10, 11, failing)
 			s.run(1, 12, 13)
-			s.effect(1, 10)
+			s.effect(10)
 		}},
 		{"a superseded run commits", Unfenced, func(s *story) {
 			s.publish(1, 1, 2, hasEffect)
 			s.run(1, 10, 20)
-			s.effect(1, 10)
+			s.effect(10)
 			s.Expiries = map[int64][]Expiry{1: {{Expired: 11, Removed: 12}}}
 		}},
 		{"a run commits late, but before any takeover", "", func(s *story) {
 			s.publish(1, 1, 2, hasEffect)
 			s.run(1, 10, 20)
-			s.effect(1, 10)
+			s.effect(10)
 			s.Expiries = map[int64][]Expiry{1: {{Expired: 11, Removed: 21}}}
 		}},
 		{"a lease starts anew after it expired unheard of", "", func(s *story) {
 			s.publish(1, 1, 2, hasEffect)
 			s.run(1, 10, 20, func(e *Event) { e.Claim = 2 })
-			s.effect(1, 10)
+			s.effect(10)
 			s.Expiries = map[int64][]Expiry{1: {{Claim: 1, Expired: 5, Removed: 6}}}
 		}},
 		{"something is left", Stuck, func(s *story) { s.Unfinished = []string{"key 1"} }},
