@@ -3,7 +3,6 @@ package inboxmw_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
@@ -24,7 +23,7 @@ func Example() {
 
 	dedup, err := inboxmw.New(pool, inboxmw.Config{Consumer: "points"})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	router.AddConsumerHandler("points", "order.created", sub, func(msg *message.Message) error {
 		tx, err := outbox.Tx(msg.Context())
@@ -73,7 +72,7 @@ func ExampleConfig_publisher() {
 
 	dedup, err := inboxmw.New(pool, inboxmw.Config{Publisher: pub})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	router.AddHandler("invoices", "order.created", sub, "invoice.created", pub, invoice).AddMiddleware(dedup)
 
@@ -97,7 +96,7 @@ func ExampleClaim() {
 			return err
 		})
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 	}
 	show(pool, `select 'points: ' || points from customers`)
@@ -129,7 +128,7 @@ func show(pool *pgxpool.Pool, query string) {
 
 func must[T any](value T, err error) T {
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	return value
 }

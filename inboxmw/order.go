@@ -33,20 +33,22 @@ func (c *orderCheck) inspect() error {
 	}
 	var (
 		callers [256]uintptr
-		err     error
+		passed  error
+		result  *error // nil if the call comes from another goroutine than the handler's
 	)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers[:])])
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
+		// Where this middleware is nested, the outermost has the transaction.
 		if strings.HasSuffix(frame.Function, "/inboxmw.(*middleware).handle") {
-			c.result.Store(&err)
-			return err
+			result = new(passed)
 		}
 		if _, file, _ := strings.Cut(frame.File, "/message/router/middleware/"); hidesErrors[file] != "" {
-			err = fmt.Errorf("inboxmw: Watermill's %s runs inside the handler's transaction, "+
+			passed = fmt.Errorf("inboxmw: Watermill's %s runs inside the handler's transaction, "+
 				"so the writes of a failed run would commit: add it before this middleware", hidesErrors[file])
 		}
 	}
-	return nil // called from another goroutine
+	c.result.CompareAndSwap(nil, result)
+	return c.err()
 }

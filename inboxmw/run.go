@@ -5,6 +5,8 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,6 +85,9 @@ func (r *run) begin(ctx context.Context, st *store.Store, record *store.Record) 
 	// This may need a connection, so it comes before the run holds one.
 	if d := handling.From(r.ctx); d != nil {
 		id, err := db.home.ID(ctx)
+		for errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && r.ctx.Err() == nil {
+			id, err = db.home.ID(ctx) // a busy pool is a reason to wait, not to spend an attempt
+		}
 		if err != nil {
 			return false, fmt.Errorf("inboxmw: %w", err)
 		}
@@ -169,6 +174,8 @@ func (r *run) commit(unpublished int) error {
 		err = context.Cause(r.ctx)
 	case errors.Is(err, errEndedByHandler):
 		return err
+	case isBroken(err):
+		err = fmt.Errorf("%w: if the handler paused for long, %s", err, idleRemedy)
 	}
 	return fmt.Errorf("inboxmw: commit the handler's transaction: %w", explain(err))
 }
@@ -185,14 +192,19 @@ func (r *run) alreadyCommitted() bool {
 	return committed
 }
 
-// explain adds the way out to an error that the idle timeout may have caused.
+const idleRemedy = "raise IdleTimeout, or do slow work before the transaction begins"
+
+// explain adds the way out to an error that the idle timeout caused.
 func explain(err error) error {
-	const remedy = "raise IdleTimeout, or do slow work before the transaction begins"
-	switch {
-	case store.IsIdleTimeout(err):
-		return fmt.Errorf("%w: %s", err, remedy)
-	case errors.Is(err, driver.ErrBadConn): // all that lib/pq says of any ended session
-		return fmt.Errorf("%w: if the handler paused for long, %s", err, remedy)
+	if store.IsIdleTimeout(err) {
+		return fmt.Errorf("%w: %s", err, idleRemedy)
 	}
 	return err
+}
+
+// isBroken reports a connection that ended without a reason, as it does when the server's
+// last message is lost or lib/pq drops it.
+func isBroken(err error) bool {
+	_, network := errors.AsType[*net.OpError](err)
+	return network || errors.Is(err, driver.ErrBadConn) || errors.Is(err, io.ErrUnexpectedEOF)
 }

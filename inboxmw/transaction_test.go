@@ -293,7 +293,7 @@ func TestTheLeaseIsRenewedWhileHandlersHoldEveryConnection(t *testing.T) {
 	}, report, r.middleware(inboxmw.Config{}))
 	testdb.Receive(t, holding)
 	expiry := testdb.Value[time.Time](&observer, `select expires_at from outbox.leases`)
-	observer.Await(`select expires_at > $1 from outbox.leases`, expiry)
+	observer.Await(`select expires_at > $1::timestamptz + '3.5 s' from outbox.leases`, expiry)
 	close(finish)
 	for range 3 {
 		require.NoError(t, testdb.Receive(t, ended))

@@ -96,7 +96,7 @@ func TestMiddlewareThatHidesErrorsIsRefusedInsideTheTransaction(t *testing.T) {
 				return errBoom
 			}
 			return nil
-		}, r.middleware(inboxmw.Config{Consumer: "c"}), inner, middleware.Recoverer)
+		}, r.middleware(inboxmw.Config{Consumer: "c"}), inner, middleware.Recoverer, r.middleware(noDedup))
 		require.ErrorContains(t, err, name+" runs inside")
 	}
 	assert.Empty(t, r.effects())

@@ -111,7 +111,7 @@ type Definition interface {
 	define() (*spec, *periodic)
 }
 
-func (j *Job[T]) define() (*spec, *periodic) {
+func (j *Job[T]) define() (*spec, *periodic) { //nolint:unparam // the signature is that of Definition
 	if j == nil {
 		return nil, nil
 	}
