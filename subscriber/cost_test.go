@@ -49,6 +49,7 @@ func TestIdlePollsWriteNothing(t *testing.T) {
 	const marks = `select concat_ws(' ', xmin, xmax) from outbox.subscriptions
 		union all select concat_ws(' ', xmin, xmax) from outbox.deliveries union all select 'a lease' from outbox.leases`
 	before := testdb.Column[string](db, marks)
+	subscribe(t, pool, "t", subscriber.Config{}) // its first polls are whole exchanges
 	trace.awaitExchanges(20)
 	require.Equal(t, before, testdb.Column[string](db, marks))
 }

@@ -17,9 +17,18 @@ const shortLease = 2 * time.Second
 
 func TestLeaseIsRenewedWhileTheHandlerRuns(t *testing.T) {
 	t.Parallel()
+	// A worker with room renews by each poll. One without has only its timer.
+	t.Run("with room", func(t *testing.T) { testRenewal(t, subscriber.Config{Lease: shortLease}) })
+	t.Run("without", func(t *testing.T) { testRenewal(t, subscriber.Config{Lease: shortLease, Concurrency: 1, Prefetch: 1}) })
+}
+
+func testRenewal(t *testing.T, config subscriber.Config) {
+	t.Parallel()
 	db := testdb.New(t)
-	messages := merge(t, db, 2, subscriber.Config{Lease: shortLease})
-	warmUp(t, db, messages)
+	messages := merge(t, db, 2, config)
+	if config.Prefetch != 1 {
+		warmUp(t, db, messages)
+	}
 	publish(t, db, "t", run("k", 3)...)
 	slow := expect(t, messages, "k1")
 	select {
