@@ -55,11 +55,7 @@ func (q Search) args() pgx.NamedArgs {
 }
 
 func (q Search) parts() []string {
-	const (
-		finished = `m.id <= s.last_id and @schema@.admitted(s, m.id, m.xid)
-			and not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)`
-		unmatched = `not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, t.topic))`
-	)
+	const unmatched = `not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, t.topic))`
 	hasFailed := q.Error != "" || !q.FailedBefore.IsZero()
 	switch q.State {
 	case "done", "unsubscribed":
@@ -67,7 +63,7 @@ func (q Search) parts() []string {
 			return nil
 		}
 		if q.State == "done" {
-			return []string{q.subscribed(finished)}
+			return []string{q.finished()}
 		}
 		if q.indexed() {
 			return []string{`select m.id from @schema@.messages m, lateral (select m.topic) t where ` + q.messages() + ` and ` + unmatched + q.page("m.id")}
@@ -97,6 +93,23 @@ func (q Search) anyState() string {
 	default:
 		return `select m.id from @schema@.messages m where ` + q.messages() + q.page("m.id")
 	}
+}
+
+// finished selects the messages that a subscription has admitted and has no delivery for.
+func (q Search) finished() string {
+	if q.indexed() {
+		return q.subscribed(`@schema@.admitted(s, m.id, m.xid)
+			and not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)`)
+	}
+	// A long backlog may lie before the first of them. It is passed in the index alone,
+	// against deliveries that are hashed once, as in inBlockedLane.
+	return q.subscribed(`m.id <= s.last_id and case
+		when (m.id, s.id) in (
+			select d.*
+			from (select array_agg(message_id) as ids, array_agg(subscription_id) as subscriptions from @schema@.deliveries) all_of,
+			     unnest(all_of.ids, all_of.subscriptions) d)
+		then false
+		else (select @schema@.admitted(s, whole.id, whole.xid) from @schema@.messages whole where whole.id = m.id) end`)
 }
 
 // pending selects among the messages that a subscription has yet to admit.
