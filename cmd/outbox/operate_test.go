@@ -133,6 +133,9 @@ func TestSubscriptionCommands(t *testing.T) {
 	assert.JSONEq(t, `{"messages": 3, "inbox_records": 1, "inbox_consumers": ["points"], "dry_run": false}`,
 		o.prints("subscription replay store --from 2020-01-01T00:00:00+02:00 --clear-inbox points --json"))
 
+	o.Exec(`insert into outbox.leases (subscription_id, id, claim, expires_at, lanes) values (1, 7, 1, now() + interval '1 hour', '{}')`)
+	assert.Contains(t, o.exits(exitCutOff, "subscription delete store --timeout 200ms").stderr, "--timeout 200ms ran out")
+	o.Exec(`delete from outbox.leases`)
 	assert.JSONEq(t, `{"unfinished": 3, "dry_run": false}`, o.prints("subscription delete store --json"))
 	o.exits(exitNotFound, "subscription delete store")
 }

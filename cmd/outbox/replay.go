@@ -26,10 +26,7 @@ inbox skips what it has seen, unless --clear-inbox names its consumer.`
 	})
 	cmd.MarkFlagsOneRequired("from")
 	textFlag(cmd, "clear-inbox", "delete this `consumer`'s inbox records from that time on", func(v string) { replay.ClearInbox = v })
-	bound := addTimeout(cmd)
-	changer(db, cmd, func(ctx context.Context, op *operation, args []string) error {
-		ctx, cancel := bound(ctx)
-		defer cancel()
+	reshaper(db, cmd, func(ctx context.Context, op *operation, args []string) error {
 		replayed, err := op.Replay(ctx, refOf(args), replay, op.options())
 		if err != nil {
 			return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -50,12 +51,18 @@ func subscriptionName(ref admin.Ref) string {
 	return fmt.Sprintf("the subscription of %q to %q", ref.Group, ref.Pattern)
 }
 
-// addTimeout gives --timeout to a command that waits for running handlers.
-func addTimeout(cmd *cobra.Command) func(context.Context) (context.Context, context.CancelFunc) {
+// reshaper is changer for a command that waits for running handlers, up to --timeout.
+func reshaper(db *database, cmd *cobra.Command, run func(ctx context.Context, op *operation, args []string) error) {
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "give up after this long, most of which is a wait for running handlers")
-	return func(ctx context.Context) (context.Context, context.CancelFunc) {
-		return context.WithTimeoutCause(ctx, *timeout, &exitError{code: exitCutOff, err: fmt.Errorf("--timeout %v ran out", *timeout)})
-	}
+	changer(db, cmd, func(ctx context.Context, op *operation, args []string) error {
+		ctx, cancel := context.WithTimeout(ctx, *timeout)
+		defer cancel()
+		err := run(ctx, op, args)
+		if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return &exitError{code: exitCutOff, err: fmt.Errorf("--timeout %v ran out: %w", *timeout, err)}
+		}
+		return err
+	})
 }
 
 func newSubscriptionListCommand(db *database) *cobra.Command {
@@ -102,16 +109,13 @@ func newSubscriptionChangeCommand(db *database) *cobra.Command {
 	textFlag(cmd, "new-pattern", "the new topic or `pattern`, from the cursor on", func(v string) { change.Pattern = v })
 	serial := cmd.Flags().Bool("serial", false, "run everything in one order; --serial=false orders by key")
 	skipDead := cmd.Flags().Bool("skip-dead", false, "let a key go on past a dead letter; --skip-dead=false blocks it")
-	bound := addTimeout(cmd)
-	changer(db, cmd, func(ctx context.Context, op *operation, args []string) error {
+	reshaper(db, cmd, func(ctx context.Context, op *operation, args []string) error {
 		if cmd.Flags().Changed("serial") {
 			change.Serial = serial
 		}
 		if cmd.Flags().Changed("skip-dead") {
 			change.SkipDead = skipDead
 		}
-		ctx, cancel := bound(ctx)
-		defer cancel()
 		sub, err := op.ChangeSubscription(ctx, refOf(args), change, op.options())
 		if err != nil {
 			return err
@@ -135,10 +139,7 @@ func newSubscriptionDeleteCommand(db *database) *cobra.Command {
 	cmd.Long = `Delete a subscription, and give up its unfinished messages.
 
 Stop its subscribers first: one that starts again creates it anew, at the oldest message.`
-	bound := addTimeout(cmd)
-	changer(db, cmd, func(ctx context.Context, op *operation, args []string) error {
-		ctx, cancel := bound(ctx)
-		defer cancel()
+	reshaper(db, cmd, func(ctx context.Context, op *operation, args []string) error {
 		n, err := op.DeleteSubscription(ctx, refOf(args), op.options())
 		if err != nil {
 			return err
