@@ -95,10 +95,9 @@ func (f *fixture) subscriber(config subscriber.Config) *subscriber.Subscriber {
 }
 
 // declare creates a subscription that nobody consumes.
-func (f *fixture) declare(group, pattern string) admin.Ref {
+func (f *fixture) declare(group, pattern string) {
 	f.t.Helper()
 	require.NoError(f.t, f.subscriber(subscriber.Config{ConsumerGroup: group}).SubscribeInitialize(pattern))
-	return admin.Ref{Group: group, Pattern: pattern}
 }
 
 func (f *fixture) subscribe(pattern string, config subscriber.Config) <-chan *message.Message {
