@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -121,10 +122,13 @@ func TestAnEnqueueWaitsForAnOpenOneOfTheSameKey(t *testing.T) {
 
 func TestRacingBatchesEnqueueEachKeyOnce(t *testing.T) {
 	r := newRig(t)
-	for _, isolation := range []string{"read committed", "serializable"} {
-		pool := testdb.Connect(t, r.URL, func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["default_transaction_isolation"] = isolation })
-		pub, err := publisher.New(pool, publisher.Config{}, nil)
-		require.NoError(t, err)
+	pool := testdb.Connect(t, r.URL, func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["default_transaction_isolation"] = "serializable" })
+	db := stdlib.OpenDBFromPool(pool)
+	defer func() { require.NoError(t, db.Close()) }()
+	for driver, pub := range map[string]*publisher.Publisher{
+		"pgx": must(publisher.New(pool, publisher.Config{}, nil)),
+		"sql": must(publisher.NewSQL(db, publisher.Config{}, nil)),
+	} {
 		// The first round finds no rows for its keys, and the second those of finished jobs.
 		for range 2 {
 			var (
@@ -134,7 +138,7 @@ func TestRacingBatchesEnqueueEachKeyOnce(t *testing.T) {
 			for i := range 8 {
 				items := make([]jobs.Item[string], 100)
 				for k := range items {
-					items[k].Options.UniqueKey = isolation + strconv.Itoa(k)
+					items[k].Options.UniqueKey = driver + strconv.Itoa(k)
 				}
 				if i%2 == 0 {
 					slices.Reverse(items)

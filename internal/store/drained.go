@@ -1,6 +1,10 @@
 package store
 
-import "context"
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+)
 
 // One statement judges all the subscriptions, because a handler of one may publish to
 // another in the transaction that finishes its own message.
@@ -25,6 +29,17 @@ const drainedQuery = `
 // every group.
 func (s *Store) Drained(ctx context.Context, conn Conn, group string, patterns []string) (bool, error) {
 	var drained bool
-	err := conn.QueryRow(ctx, s.sql(drainedQuery), group, append([]string{}, patterns...)).Scan(&drained)
-	return drained, s.explain(err)
+	err := s.scanApart(ctx, conn, drainedQuery, []any{group, append([]string{}, patterns...)}, &drained)
+	return drained, err
+}
+
+// scanApart scans a query's row, at READ COMMITTED if conn is a pgx pool. At SERIALIZABLE,
+// a read of the log could fail a publisher's transaction.
+func (s *Store) scanApart(ctx context.Context, conn Conn, query string, args []any, dest ...any) error {
+	if c, ok := conn.(pgxConn); ok {
+		if pool, ok := c.PgxQuerier.(*pgxpool.Pool); ok {
+			return s.readCommitted(ctx, pool, query, args, dest...)
+		}
+	}
+	return s.explain(conn.QueryRow(ctx, s.sql(query), args...).Scan(dest...))
 }

@@ -57,17 +57,17 @@ func (s *Store) AppendUnique(ctx context.Context, conn Conn, u *Unique, messages
 		query, args = appendUniqueQuery+` where `+databaseID+` = $11::text`, append(args, options.Database)
 	}
 	var encoded string
-	err := conn.QueryRow(ctx, s.sql(query), args...).Scan(&encoded)
-	// Outside a transaction, the statement runs at the database's default isolation level,
+	err := s.scanApart(ctx, conn, query, args, &encoded)
+	// On a *sql.DB the statement runs at the database's default isolation level,
 	// and there is no caller's work to repeat.
-	for sqlState(err) == codeSerialization && isPool(conn) {
-		err = conn.QueryRow(ctx, s.sql(query), args...).Scan(&encoded)
+	for sqlState(err) == codeSerialization && isSQLPool(conn) {
+		err = s.scanApart(ctx, conn, query, args, &encoded)
 	}
 	if errors.Is(err, sql.ErrNoRows) {
 		return ErrOtherDatabase
 	}
 	if err != nil {
-		return s.explain(err)
+		return err
 	}
 	var holders []string
 	if err := json.Unmarshal([]byte(encoded), &holders); err != nil {
@@ -80,13 +80,9 @@ func (s *Store) AppendUnique(ctx context.Context, conn Conn, u *Unique, messages
 	return nil
 }
 
-func isPool(conn Conn) (pool bool) {
-	switch c := conn.(type) {
-	case pgxConn:
-		_, pool = c.PgxQuerier.(*pgxpool.Pool)
-	case sqlConn:
-		_, pool = c.q.(*sql.DB)
-	}
+func isSQLPool(conn Conn) bool {
+	c, _ := conn.(sqlConn)
+	_, pool := c.q.(*sql.DB)
 	return pool
 }
 
