@@ -46,18 +46,18 @@ func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooze
 		ids  []int64
 		last time.Time
 	)
-	err := pool.QueryRow(ctx, s.sql(search), which.Group, which.Pattern, which.After, which.Within.Microseconds(), which.Text, limit).Scan(&ids, &last)
+	err := s.readCommitted(ctx, pool, search, []any{which.Group, which.Pattern, which.After, which.Within.Microseconds(), which.Text, limit}, &ids, &last)
 	if err == nil && len(ids) > 0 {
 		err = s.readCommitted(ctx, pool, update, []any{which.Group, which.Pattern, ids, which.Text, notify})
 	}
-	return len(ids), last, s.explain(err)
+	return len(ids), last, err
 }
 
 // NewestMessage returns the highest id of a committed message, or 0.
 func (s *Store) NewestMessage(ctx context.Context, pool *pgxpool.Pool) (int64, error) {
 	var id int64
-	err := pool.QueryRow(ctx, s.sql(`select coalesce(max(id), 0) from @schema@.messages`)).Scan(&id)
-	return id, s.explain(err)
+	err := s.readCommitted(ctx, pool, `select coalesce(max(id), 0) from @schema@.messages`, nil, &id)
+	return id, err
 }
 
 // CaughtUp reports whether a subscription has admitted the messages up to an id, and has
@@ -73,6 +73,6 @@ func (s *Store) CaughtUp(ctx context.Context, pool *pgxpool.Pool, group, pattern
 			s.paused
 		from @schema@.subscriptions s
 		where s.consumer_group = $1::text and s.pattern = $2::text`
-	err = pool.QueryRow(ctx, s.sql(query), group, pattern, upTo).Scan(&drained, &paused)
-	return drained, paused, s.explain(err)
+	err = s.readCommitted(ctx, pool, query, []any{group, pattern, upTo}, &drained, &paused)
+	return drained, paused, err
 }
