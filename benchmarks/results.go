@@ -17,7 +17,9 @@ type metric int
 const (
 	rate metric = iota
 	lastRate
-	releasedRate
+	firstWait
+	lastWait
+	releasedWait
 	admissionRate
 	medianWait
 	tailWait
@@ -31,7 +33,8 @@ const (
 
 func (m metric) String() string {
 	return [...]string{
-		rate: "Per second", lastRate: "In the last fifth", releasedRate: "After release and VACUUM",
+		rate: "Per second", lastRate: "In the last fifth",
+		firstWait: "Lone message ms, before", lastWait: "at the end", releasedWait: "after release and VACUUM",
 		admissionRate: "Admitted per second", medianWait: "Median ms", tailWait: "p99 ms", walBytes: "WAL bytes",
 		serverTime: "Server µs", workerTime: "Worker µs", memory: "Worker MiB",
 		serverLoad: "Server % of a core", writes: "Write transactions",

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -68,62 +67,6 @@ func latency(s setup, messages int, gap time.Duration) measurement {
 			}
 			slices.Sort(waits)
 			return sample{medianWait: waits[messages/2], tailWait: waits[(messages-1)*99/100]}, nil
-		})
-	}
-}
-
-// underOldSnapshot holds a snapshot while a publisher keeps a worker busy on 1,000 keys,
-// and compares the last fifth of the time with the first.
-func underOldSnapshot(duration time.Duration) measurement {
-	const (
-		backlog  = 50_000
-		step     = 5_000
-		mostRate = 500_000
-	)
-	return func(ctx context.Context, t *trial) (sample, error) {
-		w := workload{Messages: mostRate * int(duration.Seconds()+1), Keys: 1000}
-		q, err := openOutbox(ctx, t.pool, w)
-		if err != nil {
-			return nil, err
-		}
-		return t.whileConsuming(ctx, setup{Outbox: &outboxSystem{}}, w, func(crew *crew, tally *tally) (sample, error) {
-			old, err := t.pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
-			if err != nil {
-				return nil, err
-			}
-			defer func() { _ = old.Rollback(ctx) }()
-			if _, err := old.Exec(ctx, "select count(*) from business"); err != nil {
-				return nil, err
-			}
-
-			published := 0
-			// keepBusy returns the rate at which messages were handled meanwhile.
-			keepBusy := func(d time.Duration) float64 {
-				before, began := tally.handled(), time.Now()
-				for err == nil && time.Since(began) < d {
-					if published-tally.handled() >= backlog {
-						err = sleep(ctx, 5*time.Millisecond)
-						continue
-					}
-					err = q.load(ctx, published, published+step)
-					published += step
-				}
-				return float64(tally.handled()-before) / time.Since(began).Seconds()
-			}
-			result := sample{rate: keepBusy(duration / 5)}
-			keepBusy(3 * duration / 5)
-			result[lastRate] = keepBusy(duration / 5)
-			if err := errors.Join(err, old.Rollback(ctx)); err != nil {
-				return nil, err
-			}
-			if _, err := t.pool.Exec(ctx, "vacuum outbox.deliveries, outbox.leases, outbox.subscriptions"); err != nil {
-				return nil, err
-			}
-			result[releasedRate] = keepBusy(duration / 15)
-			if err != nil {
-				return nil, err
-			}
-			return result, errors.Join(crew.awaitAcks(ctx, q, tally, published), tally.check(published, w.Keys))
 		})
 	}
 }
