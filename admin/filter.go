@@ -17,9 +17,9 @@ const (
 	Ready State = "ready"
 	// InFlight is leased by a worker: running, or about to.
 	InFlight State = "in_flight"
-	// Scheduled is delayed or snoozed, and has spent no attempt.
+	// Scheduled is delayed, and has not run yet.
 	Scheduled State = "scheduled"
-	// Retrying has failed, and waits for the time of its next attempt.
+	// Retrying has failed or snoozed, and waits for the time of its next run.
 	Retrying State = "retrying"
 	// Blocked waits behind a dead, retrying or scheduled message of its key.
 	Blocked State = "blocked"

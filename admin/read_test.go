@@ -57,9 +57,9 @@ func TestStatsCountEveryState(t *testing.T) {
 	assert.Equal(t, map[string]admin.Counts{
 		"mail": {Ready: 3, Scheduled: 1},
 		"ship": {InFlight: 1, Ready: 1},
-		"shop": {Ready: 2, Scheduled: 3, Retrying: 1, Blocked: 3, Dead: 2},
+		"shop": {Ready: 2, Scheduled: 2, Retrying: 2, Blocked: 3, Dead: 2},
 	}, got)
-	assert.Equal(t, admin.Counts{Ready: 6, InFlight: 1, Scheduled: 4, Retrying: 1, Blocked: 3, Dead: 2}, f.counts())
+	assert.Equal(t, admin.Counts{Ready: 6, InFlight: 1, Scheduled: 3, Retrying: 2, Blocked: 3, Dead: 2}, f.counts())
 	assert.EqualValues(t, 1, stats.Unsubscribed)
 	assert.Equal(t, 1, stats.Subscriptions[1].Workers)
 	assert.EqualValues(t, 11, stats.Subscriptions[2].Kept)
@@ -114,8 +114,8 @@ func TestListByState(t *testing.T) {
 	f.everyState()
 	for state, want := range map[admin.State]string{
 		admin.Ready:     "late unread",
-		admin.Scheduled: "scheduled snoozed unread-later",
-		admin.Retrying:  "retrying",
+		admin.Scheduled: "scheduled unread-later",
+		admin.Retrying:  "retrying snoozed",
 		admin.Blocked:   "behind-dead-1 behind-dead-2 behind-retrying",
 		admin.Dead:      "dead dead-keyless",
 		admin.Done:      "done",

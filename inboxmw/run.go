@@ -84,14 +84,14 @@ func (r *run) begin(ctx context.Context, st *store.Store, record *store.Record) 
 	db := r.middleware.database
 	// This may need a connection, so it comes before the run holds one.
 	if d := handling.From(r.ctx); d != nil {
-		id, err := db.home.ID(ctx)
+		same, err := db.home.Same(ctx, d.Source.Home)
 		for errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && r.ctx.Err() == nil {
-			id, err = db.home.ID(ctx) // a busy pool is a reason to wait, not to spend an attempt
+			same, err = db.home.Same(ctx, d.Source.Home) // a busy pool is a reason to wait, not to spend an attempt
 		}
 		if err != nil {
 			return false, fmt.Errorf("inboxmw: %w", err)
 		}
-		if id == d.Source.Database {
+		if same {
 			r.fenced = d
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/watermill-outbox/outbox"
 )
 
-// Unlimited, as MaxAttempts, retries for ever.
+// Unlimited is the MaxAttempts that retries for ever.
 const Unlimited = -1
 
 // Config is the retry policy of a handler. The zero value is valid.

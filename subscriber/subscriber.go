@@ -68,7 +68,7 @@ func New(pool *pgxpool.Pool, config Config, logger watermill.LoggerAdapter) (*Su
 // SubscribeInitialize creates the subscription without consuming. From then on its
 // messages are kept until it has handled them.
 func (s *Subscriber) SubscribeInitialize(topic string) error {
-	_, _, err := s.register(context.Background(), topic)
+	_, err := s.register(context.Background(), topic)
 	return err
 }
 
@@ -95,12 +95,12 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		s.workers.Done()
 	}
 
-	sub, database, err := s.register(ctx, topic)
+	sub, err := s.register(ctx, topic)
 	if err != nil {
 		done()
 		return nil, err
 	}
-	w, err := newWorker(ctx, s, sub, database)
+	w, err := newWorker(ctx, s, sub)
 	if err != nil {
 		done()
 		return nil, fmt.Errorf("subscriber: %w", err)
@@ -112,33 +112,29 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	return w.out, nil
 }
 
-// register returns the subscription to a topic, and the ID of its database.
-func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscription, string, error) {
+// register returns the subscription to a topic.
+func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscription, error) {
 	if topic == "" {
-		return nil, "", errors.New("subscriber: the topic is empty")
+		return nil, errors.New("subscriber: the topic is empty")
 	}
 	if err := limits.CheckText("the topic", topic, limits.Topic); err != nil {
-		return nil, "", fmt.Errorf("subscriber: %w", err)
+		return nil, fmt.Errorf("subscriber: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
 	defer cancel()
 
 	if err := s.store.CheckVersion(ctx, store.Pgx(s.pool)); err != nil {
-		return nil, "", fmt.Errorf("subscriber: %w", err)
-	}
-	database, err := store.DatabaseID(ctx, store.Pgx(s.pool))
-	if err != nil {
-		return nil, "", fmt.Errorf("subscriber: identify the database: %w", err)
+		return nil, fmt.Errorf("subscriber: %w", err)
 	}
 	sub := &store.Subscription{Group: s.config.ConsumerGroup, Pattern: topic, Serial: s.config.Serial, DeadBlocks: !s.config.SkipDead}
 	created, err := s.store.Subscribe(ctx, s.pool, sub, s.config.StartAtNewest)
 	if err != nil {
-		return nil, "", fmt.Errorf("subscriber: subscribe to %q: %w", topic, err)
+		return nil, fmt.Errorf("subscriber: subscribe to %q: %w", topic, err)
 	}
 	if created {
 		s.announce(ctx, sub)
 	}
-	return sub, database, nil
+	return sub, nil
 }
 
 // announce logs a new subscription. A mistyped group name replays all retained

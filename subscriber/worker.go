@@ -13,6 +13,7 @@ import (
 	"github.com/watermill-outbox/outbox/internal/lookout"
 	"github.com/watermill-outbox/outbox/internal/scheduler"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 // flushTime is how long a worker that is shutting down tries to store its results,
@@ -43,7 +44,7 @@ type worker struct {
 	starting int // those of them that have yet to take a message
 }
 
-func newWorker(ctx context.Context, s *Subscriber, sub *store.Subscription, database string) (*worker, error) {
+func newWorker(ctx context.Context, s *Subscriber, sub *store.Subscription) (*worker, error) {
 	logger := s.logger.With(logFields(sub))
 	member, err := hub.Join(s.pool, hub.Interest{
 		Store: s.store, Pattern: sub.Pattern, Listen: !s.config.NoNotify, ListenPool: s.config.ListenPool, Logger: s.logger,
@@ -55,7 +56,7 @@ func newWorker(ctx context.Context, s *Subscriber, sub *store.Subscription, data
 		config: &s.config, store: s.store, sub: sub, logger: logger, member: member,
 		lookout: lookout.Join(member.Pool(), s.store, sub.ID),
 		source: &handling.Source{
-			Store: s.store, Group: sub.Group, Pattern: sub.Pattern, Database: database,
+			Store: s.store, Group: sub.Group, Pattern: sub.Pattern, Home: txctx.PgxHome(member.Pool()),
 			MaxAttempts: s.config.MaxAttempts, Backoff: s.config.Backoff, Stopping: ctx.Done(),
 		},
 		ctx:    ctx,

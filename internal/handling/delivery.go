@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 // Source is the subscription that a delivery comes from.
@@ -16,8 +17,8 @@ type Source struct {
 	Store   *store.Store
 	Group   string
 	Pattern string
-	// Database identifies the database of the subscription: see store.DatabaseID.
-	Database string
+	// Home is the database of the subscription.
+	Home *txctx.Home
 	// MaxAttempts and Backoff are the subscriber's policy for a bare Nack. Middleware
 	// falls back on them. A negative MaxAttempts is unlimited.
 	MaxAttempts int

@@ -140,7 +140,7 @@ func (l *listener) wait(ctx context.Context, conn *pgx.Conn, heard map[string]bo
 			l.dispatch(notification.Channel, notification.Payload)
 		}
 		if waiting.Err() != nil {
-			return nil //nolint:nilerr // the wait was ended on purpose, and the next ping tests the connection
+			return nil // the wait was ended on purpose, and the next ping tests the connection
 		}
 		if err != nil {
 			return err

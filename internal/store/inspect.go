@@ -142,7 +142,7 @@ func deliveryState(blocked string) string {
 		when d.state = 'dead' then 'dead'
 		when d.state = 'waiting' and ` + blocked + ` then 'blocked'
 		when d.due_at <= @now::timestamptz then 'ready'
-		when d.attempts > 0 then 'retrying'
+		when d.failed_at is not null then 'retrying'
 		else 'scheduled' end`
 }
 

@@ -133,8 +133,8 @@ func (q Search) delivered() string {
 	stored := map[string]string{
 		"dead": `d.state = 'dead'`, "in_flight": `d.state = 'leased'`, "blocked": `d.state = 'waiting'`,
 		"ready":     `d.due_at <= @now::timestamptz`,
-		"retrying":  `d.due_at > @now::timestamptz and d.attempts > 0`,
-		"scheduled": `d.due_at > @now::timestamptz and d.attempts = 0`,
+		"retrying":  `d.due_at > @now::timestamptz and d.failed_at is not null`,
+		"scheduled": `d.due_at > @now::timestamptz and d.failed_at is null`,
 	}[q.State]
 	where := q.bounds("d.message_id").
 		with(q.State != "", stored).

@@ -24,6 +24,8 @@ type Home struct {
 
 	config *pgx.ConnConfig // nil for database/sql
 	id     atomic.Pointer[string]
+	// distinct is a pair of IDs, its own and another's, that were both read afresh.
+	distinct atomic.Pointer[[2]string]
 }
 
 // PgxHome is the Home of a pgx pool.
@@ -57,6 +59,24 @@ func (h *Home) Identify(ctx context.Context) (string, error) {
 	}
 	h.id.Store(&id)
 	return id, nil
+}
+
+// Same reports whether two homes are one database. IDs that differ are read again, once,
+// because one of them may date from before an upgrade or a restore.
+func (h *Home) Same(ctx context.Context, other *Home) (bool, error) {
+	both := func(identify func(*Home, context.Context) (string, error)) (ids [2]string, err error) {
+		if ids[0], err = identify(h, ctx); err == nil {
+			ids[1], err = identify(other, ctx)
+		}
+		return ids, err
+	}
+	ids, err := both((*Home).ID)
+	if known := h.distinct.Load(); err == nil && ids[0] != ids[1] && (known == nil || *known != ids) {
+		if ids, err = both((*Home).Identify); err == nil {
+			h.distinct.Store(&ids)
+		}
+	}
+	return err == nil && ids[0] == ids[1], err
 }
 
 // Guard returns the database ID that a statement in tx must check, or "" if tx was
