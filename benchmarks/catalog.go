@@ -44,6 +44,7 @@ const (
 	oursSerial    = "outbox, Serial"
 	oursDeadKey   = "outbox, behind a dead key"
 	oursScheduled = "outbox, scheduled for later"
+	oursReminders = "outbox, scheduled for later, each with a key"
 	oursFour      = "outbox, four processes"
 	riverTuned    = "River, tuned"
 	riverDefault  = "River, defaults"
@@ -118,7 +119,7 @@ func (p *plan) emptyHandlers() {
 	for _, version := range []int{3, 4} {
 		for _, batch := range []int{100, 1000, 10_000} {
 			name, s := watermillSetup(version, batch)
-			p.drain(hotKey, name, s, workload{Messages: min(backlog, 300*batch), Keys: 1}, 1)
+			p.drain(hotKey, name, s, workload{Messages: min(backlog, 100*batch), Keys: 1}, 1)
 		}
 	}
 }
@@ -134,10 +135,14 @@ func (p *plan) workingHandlers() {
 		p.drain(slowHandlers, name, s, slow(400), 1)
 	}
 
-	writing := workload{Messages: 30_000, WriteRow: true}
+	writing := workload{Messages: 20_000, WriteRow: true}
 	p.drain(txHandlers, ours, oursSetup, writing, 1)
 	p.drain(txHandlers, "outbox, with the inbox", setup{Outbox: &outboxSystem{Inbox: true}}, writing, 1)
-	p.drain(txHandlers, riverTuned, riverTunedSetup, writing, 1)
+	p.drain(txHandlers, riverTuned, riverTunedSetup, workload{Messages: 10_000, WriteRow: true}, 1)
+	// River's completion in a transaction slows down with the number of running jobs.
+	fewer := *riverTunedSetup.River
+	fewer.Workers = 100
+	p.drain(txHandlers, "River, tuned, 100 workers", setup{River: &fewer}, workload{Messages: 10_000, WriteRow: true}, 1)
 	p.drain(txHandlers, riverDefault, riverDefaultSetup, workload{Messages: 3000, WriteRow: true}, 1)
 
 	narrow := setup{Outbox: &outboxSystem{Concurrency: 16}}
@@ -151,7 +156,7 @@ func (p *plan) publishers() {
 		work        string
 		commitDelay time.Duration
 	}{{publishes, 0}, {slowCommits, time.Millisecond}} {
-		duration := p.lasting(4 * time.Second)
+		duration := p.lasting(3 * time.Second)
 		p.add(variant.work, bareInsert, publishing(ceilingSetup, duration, variant.commitDelay))
 		p.add(variant.work, ours, publishing(oursSetup, duration, variant.commitDelay))
 		p.add(variant.work, riverTuned, publishing(riverTunedSetup, duration, variant.commitDelay))
@@ -163,7 +168,7 @@ func (p *plan) publishers() {
 		work     string
 		messages int
 		gap      time.Duration
-	}{{idleLatency, 120, 120 * time.Millisecond}, {busyLatency, 5000, time.Millisecond}} {
+	}{{idleLatency, 100, 110 * time.Millisecond}, {busyLatency, 5000, time.Millisecond}} {
 		n := variant.messages / p.scale
 		p.add(variant.work, ours, latency(oursSetup, n, variant.gap))
 		p.add(variant.work, riverTuned, latency(riverTunedSetup, n, variant.gap))
@@ -188,7 +193,8 @@ func (p *plan) strains() {
 	p.drain(bigBacklog, ours, oursSetup, workload{Messages: 10 * backlog}, 1)
 	p.add(besideParked, oursDeadKey, drainBeside(1_000_000/p.scale, behindDeadKey, keyed))
 	p.add(besideParked, oursScheduled, drainBeside(1_000_000/p.scale, scheduledForLater, keyed))
-	p.add(idleSubscribers, ours, idle(200, p.lasting(20*time.Second)))
-	p.drain(bigPayloads, ours, oursSetup, workload{Messages: 1500, Size: 1 << 20, Sleep: 5 * time.Millisecond}, 1)
+	p.add(besideParked, oursReminders, drainBeside(1_000_000/p.scale, scheduledWithKeys, keyed))
+	p.add(idleSubscribers, ours, idle(200, p.lasting(10*time.Second)))
+	p.drain(bigPayloads, ours, oursSetup, workload{Messages: 1000, Size: 1 << 20, Sleep: 5 * time.Millisecond}, 1)
 	p.add(oldSnapshot, ours, underOldSnapshot(p.lasting(5*time.Minute)))
 }

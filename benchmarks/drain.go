@@ -100,10 +100,16 @@ func behindDeadKey(i int) *message.Message {
 	return msg
 }
 
-func scheduledForLater(i int) *message.Message {
+func scheduledForLater(int) *message.Message {
 	msg := workload{}.message(0)
-	outbox.SetKey(msg, fmt.Sprint("later-", i))
 	outbox.SetDelay(msg, 24*time.Hour)
+	return msg
+}
+
+// The keys sort among those that run.
+func scheduledWithKeys(i int) *message.Message {
+	msg := scheduledForLater(i)
+	outbox.SetKey(msg, fmt.Sprintf("order-%d-reminder", i))
 	return msg
 }
 

@@ -59,9 +59,13 @@ func publishing(s setup, duration, commitDelay time.Duration) measurement {
 		// The first spell opens the connections and prepares the statements.
 		var committed atomic.Int64
 		err = t.write(ctx, q, &committed, duration/5)
+		cpuBefore, errBefore := t.lab.serverCPU()
 		before, began := committed.Load(), time.Now()
 		err = errors.Join(err, t.write(ctx, q, &committed, duration))
-		result := sample{rate: float64(committed.Load()-before) / time.Since(began).Seconds()}
+		n, took := float64(committed.Load()-before), time.Since(began)
+		cpuAfter, errAfter := t.lab.serverCPU()
+		err = errors.Join(err, errBefore, errAfter)
+		result := sample{rate: n / took.Seconds(), serverTime: float64((cpuAfter - cpuBefore).Microseconds()) / n}
 		if heard := stopListening(); heard == 0 && q.channel() != "" {
 			err = errors.Join(err, errors.New("no wake-up was sent"))
 		}

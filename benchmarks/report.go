@@ -60,6 +60,7 @@ func targets(r results) []target {
 		most("A tenfold backlog ÷ the usual: memory", r.median(bigBacklog, ours, memory)/r.median(noKeys, ours, memory), 1.25),
 		least("Beside messages behind a dead key ÷ usual", our(besideParked, oursDeadKey)/our(manyKeys, ours), 0.9),
 		least("Beside messages scheduled for later ÷ usual", our(besideParked, oursScheduled)/our(manyKeys, ours), 0.9),
+		least("The same, each with a key ÷ usual", our(besideParked, oursReminders)/our(manyKeys, ours), 0.9),
 		least("An old snapshot: last fifth ÷ first", r.median(oldSnapshot, ours, lastRate)/our(oldSnapshot, ours), 0.7),
 		least("Four processes ÷ one, empty handlers", our(fourProcesses, oursFour)/our(manyKeys, ours), 0.8),
 		least("Four processes ÷ one, 20 ms handlers", our(slowProcesses, oursFour)/our(slowProcesses, ours), 3.5),

@@ -14,6 +14,9 @@ import (
 // warmUp is how long a worker runs before anything is asked of it.
 const warmUp = time.Second
 
+// history is how many finished messages a queue holds when its latency is measured.
+const history = 20_000
+
 // whileConsuming calls f while one worker process runs.
 func (t *trial) whileConsuming(ctx context.Context, s setup, w workload, f func(*crew, *tally) (sample, error)) (sample, error) {
 	tally, err := createTally(w.Messages)
@@ -40,6 +43,10 @@ func latency(s setup, messages int, gap time.Duration) measurement {
 		w := workload{Messages: messages}
 		q, err := openTxQueue(ctx, t, s, w)
 		if err != nil {
+			return nil, err
+		}
+		// A queue in use has a history. Plans made for an empty table would cripple River.
+		if _, err := t.drain(ctx, q, s.hurried(), workload{Messages: history}, 1); err != nil {
 			return nil, err
 		}
 		return t.whileConsuming(ctx, s, w, func(crew *crew, tally *tally) (sample, error) {

@@ -60,6 +60,18 @@ func (s setup) system() system {
 	}
 }
 
+// hurried is the same system with its fastest settings.
+func (s setup) hurried() setup {
+	switch {
+	case s.River != nil:
+		return riverTunedSetup
+	case s.SQL != nil:
+		return setup{SQL: &watermillSystem{Version: s.SQL.Version, Batch: 10_000}}
+	default:
+		return s
+	}
+}
+
 // handler is what every system does with a message.
 type handler struct {
 	workload
