@@ -32,22 +32,29 @@ var ErrOtherDatabase = errors.New("the transaction belongs to another database")
 
 const (
 	appendColumns = `
-		with appended as (
-			insert into @schema@.messages (topic, uuid, key, metadata, payload, due_at, max_attempts)
-			select $1::text, m.uuid, m.key, nullif(m.metadata, '')::jsonb, m.payload,
-			       least(nullif(m.run_at, '')::timestamptz, clock_timestamp() + nullif(m.delay, 0) * interval '1 microsecond'),
-			       nullif(m.max_attempts, 0)`
-	fromOne = `
+		insert into @schema@.messages (topic, uuid, key, metadata, payload, due_at, max_attempts)
+		select $1::text, m.uuid, m.key, nullif(m.metadata, '')::jsonb, m.payload,
+		       least(nullif(m.run_at, '')::timestamptz, clock_timestamp() + nullif(m.delay, 0) * interval '1 microsecond'),
+		       nullif(m.max_attempts, 0)`
+	appendOne = `
+		with appended as (` + appendColumns + `
 			from (values ($2::text, $3::text, $4::text, $5::bytea, $6::text, $7::bigint, $8::bigint))
 				as m (uuid, key, metadata, payload, run_at, delay, max_attempts)`
 	// unnest yields the rows in argument order, and the ids follow it.
-	fromMany = `
+	appendMany = `
+		with appended as (` + appendColumns + `
 			from unnest($2::text[], $3::text[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::bigint[])
 				as m (uuid, key, metadata, payload, run_at, delay, max_attempts)`
 	thenWake = `
 		)
 		select case when $9::boolean then @schema@.wake($1::text) end`
 	ifDatabase = ` where ` + databaseID + ` = $10::text`
+
+	// The usual publish has a statement of its own, which takes less time to set up.
+	appendPlain = `
+		insert into @schema@.messages (topic, uuid, key, metadata, payload)
+		values ($1::text, $2::text, $3::text, nullif($4::text, '')::jsonb, $5::bytea)
+		returning @schema@.wake($1::text)`
 )
 
 // Append adds messages to the log in one statement, in order. It reads no table.
@@ -55,23 +62,27 @@ func (s *Store) Append(ctx context.Context, conn Conn, topic string, messages []
 	if u := UniqueFrom(ctx, topic); u != nil {
 		return s.AppendUnique(ctx, conn, u, messages, options)
 	}
-	query, guarded := appendColumns+fromOne+thenWake, appendColumns+fromOne+ifDatabase+thenWake+ifDatabase
-	var args []any
-	if len(messages) == 1 {
-		m := &messages[0]
-		args = []any{topic, m.UUID, m.Key, m.Metadata, m.payload(), m.runAt(), microseconds(m.Delay), int64(m.MaxAttempts), options.Notify}
-	} else {
-		query, guarded = appendColumns+fromMany+thenWake, appendColumns+fromMany+ifDatabase+thenWake+ifDatabase
-		args = append(append([]any{topic}, columnsOf(messages)...), options.Notify)
-	}
-	if options.Database != "" {
-		query, args = guarded, append(args, options.Database)
-	}
+	query, args := appendStatement(topic, messages, options)
 	rows, err := conn.Exec(ctx, s.sql(query), args...)
 	if err == nil && rows == 0 {
 		return ErrOtherDatabase
 	}
 	return s.explain(err)
+}
+
+func appendStatement(topic string, messages []Outgoing, options AppendOptions) (query string, args []any) {
+	switch m := &messages[0]; {
+	case len(messages) > 1:
+		query, args = appendMany, append([]any{topic}, columnsOf(messages)...)
+	case m.Delay != 0 || !m.RunAt.IsZero() || m.MaxAttempts != 0 || options.Database != "" || !options.Notify:
+		query, args = appendOne, []any{topic, m.UUID, m.Key, m.Metadata, m.payload(), m.runAt(), microseconds(m.Delay), int64(m.MaxAttempts)}
+	default:
+		return appendPlain, []any{topic, m.UUID, m.Key, m.Metadata, m.payload()}
+	}
+	if options.Database == "" {
+		return query + thenWake, append(args, options.Notify)
+	}
+	return query + ifDatabase + thenWake + ifDatabase, append(args, options.Notify, options.Database)
 }
 
 func columnsOf(messages []Outgoing) []any {

@@ -9,15 +9,32 @@ language sql stable as $$
     limit 1
 $$;
 
--- has_parked_lanes spares the probes for each lane when no lane has a queue.
-create function @schema@.has_parked_lanes(p_subscription integer) returns boolean
+-- maybe_parked narrows lanes to those that may have a parked_head. Most often few lanes
+-- have one, and listing those costs less than a probe for each of p_lanes.
+create function @schema@.maybe_parked(p_subscription integer, p_lanes text[]) returns text[]
 language plpgsql stable as $$
+declare
+    v_most   integer := cardinality(p_lanes) / 16;
+    v_parked text[];
 begin
-    perform from @schema@.deliveries
-    where subscription_id = p_subscription and lane <> '' and state <> 'leased'
-    order by lane
-    limit 1;
-    return found;
+    v_parked := array(
+        with recursive walk (lane) as (
+            select '' collate "C"
+            union all
+            select (
+                select d.lane from @schema@.deliveries d
+                where d.subscription_id = p_subscription and d.lane > walk.lane and d.lane <> '' and d.state <> 'leased'
+                order by d.lane
+                limit 1)
+            from walk
+            where lane is not null)
+        select lane from walk where lane <> '' limit v_most + 1);
+    if v_parked = '{}' then
+        return v_parked;
+    elsif cardinality(v_parked) > v_most then
+        return p_lanes;
+    end if;
+    return array(select unnest(p_lanes) intersect select unnest(v_parked));
 end $$;
 
 -- held_lanes lists the lanes that any lease of the subscription holds.

@@ -101,9 +101,9 @@ begin
     from (select lane, count(*) as messages, max(due_at) as due_at, sum(size) as bytes from unnest(p_arrivals) group by lane) by_lane;
 
     v_blocked := array(select unnest(v_batch.lanes) intersect select unnest(p_closed));
-    if v_batch.lanes <> '{}' and @schema@.has_parked_lanes(s.id) then
+    if v_batch.lanes <> '{}' then
         v_blocked := v_blocked || array(
-            select l from unnest(v_batch.lanes) l cross join lateral @schema@.parked_head(s.id, l));
+            select l from unnest(@schema@.maybe_parked(s.id, v_batch.lanes)) l cross join lateral @schema@.parked_head(s.id, l));
     end if;
 
     if v_blocked = '{}' and v_batch.due_at <= v_now and v_batch.longest <= w.run

@@ -70,10 +70,9 @@ declare
     c_sample constant integer := 32;
     v_ahead  text[];
 begin
-    perform from @schema@.leases
-    where subscription_id = s.id and hungry_until > clock_timestamp() and lanes <> '{}'
-      and (id > w.lease or (w.claim = 1 and id <> w.lease));
-    if not found then
+    if coalesce(w.lease = (
+        select max(id) from @schema@.leases where subscription_id = s.id and hungry_until > clock_timestamp() and lanes <> '{}'
+    ), true) then
         return false;
     end if;
     v_ahead := array(

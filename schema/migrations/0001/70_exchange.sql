@@ -79,8 +79,13 @@ begin
     more := false;
     contended := false;
 
-    -- Taking the lock writes WAL, so a worker that brings nothing looks first.
-    if w.claim = 1 then
+    -- Taking the lock writes WAL, so a worker that brings nothing looks first, unless
+    -- it is plain that the log has more and that nobody else is at it.
+    if w.claim = 1 and not exists (
+        select from @schema@.subscriptions
+        where id = p_subscription and last_id < pg_sequence_last_value('@schema@.messages_id_seq') and not paused
+          and not exists (select from @schema@.leases where subscription_id = p_subscription)
+    ) then
         s := @schema@.load_subscription(p_subscription, p_serial, p_dead_blocks, false);
         status := case when s.paused then 'paused' when @schema@.yields(s, w) then 'yielded' else 'ok' end;
         if status <> 'ok' then
@@ -131,8 +136,8 @@ begin
             perform @schema@.wake(s.pattern);
         end if;
     end if;
-    if v_mine.lanes <> '{}' and @schema@.has_parked_lanes(s.id) then
-        perform @schema@.promote(s.id, v_mine.lanes, v_lanes);
+    if v_mine.lanes <> '{}' then
+        perform @schema@.promote(s.id, queued, v_lanes) from @schema@.maybe_parked(s.id, v_mine.lanes) queued where queued <> '{}';
     end if;
 
     foreach l in array v_others loop
