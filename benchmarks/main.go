@@ -17,12 +17,11 @@ import (
 )
 
 type options struct {
-	quick      bool
-	runs       int
-	repeatLong bool
-	only       *regexp.Regexp
-	chart      string
-	profile    string
+	quick   bool
+	runs    int
+	only    *regexp.Regexp
+	chart   string
+	profile string
 }
 
 func main() {
@@ -37,7 +36,6 @@ func main() {
 	o := options{only: regexp.MustCompile("")}
 	flag.BoolVar(&o.quick, "quick", false, "run smaller loads, once")
 	flag.IntVar(&o.runs, "runs", 0, "repeat each case this often (default 3, or 1 with -quick)")
-	flag.BoolVar(&o.repeatLong, "repeat-long", true, "repeat the five-minute case like the others")
 	flag.TextVar(o.only, "only", regexp.MustCompile(""), "run the cases whose work/system matches this regular expression")
 	flag.StringVar(&o.chart, "chart", "", "write a chart of the throughputs to this SVG file")
 	flag.StringVar(&o.profile, "profile", "", "write each worker's CPU profile to this directory, and print PostgreSQL's costliest statements")
@@ -70,9 +68,6 @@ func run(o options) error {
 	results := results{}
 	for round := range o.runs {
 		for _, c := range cases {
-			if round > 0 && c.work == oldSnapshot && !o.repeatLong {
-				continue
-			}
 			began := time.Now()
 			s, err := lab.measure(ctx, c)
 			if err != nil {

@@ -66,7 +66,7 @@ func ExampleDestination_handler() {
 		{Match: "*", Ignore: true},
 	}, forwarder.Config{}, nil)
 	check(err)
-	check(fwd.Drain(ctx))
+	check(fwd.Burst(ctx))
 	// Output:
 	// reserve order-42
 	// receipt order-42

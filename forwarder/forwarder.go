@@ -34,7 +34,7 @@ import (
 const everyTopic = "*"
 
 // Forwarder relays messages by its routes. It runs once: call one of [Forwarder.Run],
-// [Forwarder.Drain] and [Forwarder.AddTo].
+// [Forwarder.Burst] and [Forwarder.AddTo].
 type Forwarder struct {
 	config     Config
 	logger     watermill.LoggerAdapter
@@ -120,8 +120,13 @@ func (f *Forwarder) addRoutes(routes []Route) ([]*sender, error) {
 //
 // The Router's own middleware sees a parked message as an error that wraps
 // [context.Canceled], and must pass it on. Watermill's Retry and PoisonQueue do not.
-func (f *Forwarder) AddTo(router *message.Router) {
-	router.AddConsumerHandler(f.config.Subscriber.ConsumerGroup, everyTopic, f.source, f.forward).AddMiddleware(f.middleware...)
+func (f *Forwarder) AddTo(router *message.Router) error {
+	name := f.config.Subscriber.ConsumerGroup
+	if router.Handlers()[name] != nil {
+		return fmt.Errorf("forwarder: the router already has a handler named %q: give the forwarder another ConsumerGroup", name)
+	}
+	router.AddConsumerHandler(name, everyTopic, f.source, f.forward).AddMiddleware(f.middleware...)
+	return nil
 }
 
 // Running returns a channel that is closed once the Forwarder has subscribed.
@@ -136,7 +141,9 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("forwarder: %w", err)
 	}
-	f.AddTo(router)
+	if err := f.AddTo(router); err != nil {
+		return err
+	}
 	err = router.Run(ctx)
 	if err := errors.Join(err, f.source.Close()); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("forwarder: %w", err)

@@ -38,7 +38,7 @@ func TestRoutes(t *testing.T) {
 		{Match: "debug.*", Ignore: true},
 		{Match: "*.*", To: &forwarder.Destination{Name: "rest", Publisher: rest, KeyMetadata: "partition_key"}},
 	}, forwarder.Config{})
-	testdb.RunRouter(t, f.AddTo)
+	testdb.RunRouter(t, func(r *message.Router) { require.NoError(t, f.AddTo(r)) })
 	db.AwaitDrained()
 
 	require.Equal(t, []string{"one", "two"}, orders.payloads())
@@ -60,7 +60,7 @@ func TestEditingRoutesNeitherLosesNorReplays(t *testing.T) {
 	forwardtest.AwaitError(db, 1400, "parked")
 	stop()
 
-	require.NoError(t, forwardtest.New(t, db, allTo(to("second", second)), forwarder.Config{}).Drain(t.Context()))
+	require.NoError(t, forwardtest.New(t, db, allTo(to("second", second)), forwarder.Config{}).Burst(t.Context()))
 	assert.Len(t, second.topics, 1500)
 	assert.NotContains(t, second.topics, "a")
 }
@@ -122,7 +122,7 @@ func TestAnotherOutboxKeepsTheKey(t *testing.T) {
 	pub, err := publisher.New(other.Pool, publisher.Config{}, nil)
 	require.NoError(t, err)
 	publish(from, "t", "k", "")
-	require.NoError(t, forwardtest.New(t, from, forwardtest.AllTo(forwarder.Destination{Publisher: pub}), forwarder.Config{}).Drain(t.Context()))
+	require.NoError(t, forwardtest.New(t, from, forwardtest.AllTo(forwarder.Destination{Publisher: pub}), forwarder.Config{}).Burst(t.Context()))
 	assert.Equal(t, "k", testdb.Value[string](other, `select key from outbox.messages`))
 }
 
@@ -150,7 +150,7 @@ func TestALateSendIsNotOvertaken(t *testing.T) {
 	assert.Equal(t, []string{"1", "1", "2"}, s.await(t, 3))
 }
 
-func TestDrain(t *testing.T) {
+func TestBurst(t *testing.T) {
 	t.Parallel()
 	db, s := testdb.New(t), &sink{}
 	publishMany(db, "t", 50)
@@ -167,18 +167,25 @@ func TestDrain(t *testing.T) {
 	defer cancel()
 
 	f := forwardtest.New(t, db, routes, config)
-	require.NoError(t, f.Drain(ctx))
+	require.NoError(t, f.Burst(ctx))
 	assert.Equal(t, 50, strings.Count(strings.Join(s.topics, " "), "t"))
 	assert.ErrorContains(t, f.Run(ctx), "runs only once")
 
 	db.Exec(`update outbox.subscriptions set paused = true`)
 	publish(db, "t", "", "")
-	assert.ErrorContains(t, forwardtest.New(t, db, routes, config).Drain(ctx), "paused")
+	assert.ErrorContains(t, forwardtest.New(t, db, routes, config).Burst(ctx), "paused")
 }
 
 func TestRunNamesAMissingSchema(t *testing.T) {
 	t.Parallel()
 	assert.ErrorContains(t, forwardtest.New(t, testdb.Empty(t), allTo(to("s", &sink{})), forwarder.Config{}).Run(t.Context()), "outbox migrate")
+}
+
+func TestTwoForwardersOfOneGroupCannotShareARouter(t *testing.T) {
+	t.Parallel()
+	db, routes, router := testdb.New(t), allTo(to("s", &sink{})), message.NewDefaultRouter(nil)
+	require.NoError(t, forwardtest.New(t, db, routes, forwarder.Config{}).AddTo(router))
+	assert.ErrorContains(t, forwardtest.New(t, db, routes, forwarder.Config{}).AddTo(router), "another ConsumerGroup")
 }
 
 func TestBadRoutes(t *testing.T) {

@@ -155,7 +155,7 @@ func (o *forwardFlags) forward(ctx context.Context, db *database, file *forwardc
 
 	run := fwd.Run
 	if o.burst {
-		run = fwd.Drain
+		run = fwd.Burst
 	}
 	log.Info("Starting", "config", o.config, "routes", len(file.Routes))
 	err = run(ctx)

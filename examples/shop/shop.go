@@ -172,6 +172,5 @@ func (s *shop) addForwarderTo(router *message.Router) error {
 	if err != nil {
 		return err
 	}
-	fwd.AddTo(router)
-	return nil
+	return fwd.AddTo(router)
 }

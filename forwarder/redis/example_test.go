@@ -36,7 +36,7 @@ func Example() {
 		{Match: "*", To: &forwarder.Destination{Name: "stream", Publisher: streams, Topic: "events:{topic}"}},
 	}, forwarder.Config{}, nil)
 	check(err)
-	check(fwd.Drain(ctx))
+	check(fwd.Burst(ctx))
 	check(streams.Close())
 
 	client := goredis.NewClient(&goredis.Options{Addr: server.Addr()})

@@ -33,6 +33,23 @@ func (s *Store) Drained(ctx context.Context, conn Conn, group string, patterns [
 	return drained, err
 }
 
+// DrainedUpTo reports whether a subscription has admitted the messages up to an id, and has
+// none of them running or ready to run.
+func (s *Store) DrainedUpTo(ctx context.Context, pool *pgxpool.Pool, group, pattern string, upTo int64) (drained, paused bool, err error) {
+	const query = `
+		select s.last_id >= $3::bigint and s.target is null
+			and not exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1))
+			and not exists (
+				select from @schema@.deliveries d
+				where d.subscription_id = s.id and d.message_id <= $3::bigint
+				  and (d.state = 'leased' or (d.state = 'due' and d.due_at <= now()))),
+			s.paused
+		from @schema@.subscriptions s
+		where s.consumer_group = $1::text and s.pattern = $2::text`
+	err = s.readCommitted(ctx, pool, query, []any{group, pattern, upTo}, &drained, &paused)
+	return drained, paused, err
+}
+
 // scanApart scans a query's row, at READ COMMITTED if conn is a pgx pool. At SERIALIZABLE,
 // a read of the log could fail a publisher's transaction.
 func (s *Store) scanApart(ctx context.Context, conn Conn, query string, args []any, dest ...any) error {

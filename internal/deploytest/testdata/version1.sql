@@ -122,9 +122,9 @@ begin
     from (select lane, count(*) as messages, max(due_at) as due_at, sum(size) as bytes from unnest(p_arrivals) group by lane) by_lane;
 
     v_blocked := array(select unnest(v_batch.lanes) intersect select unnest(p_closed));
-    if v_batch.lanes <> '{}' and "outbox".has_parked_lanes(s.id) then
+    if v_batch.lanes <> '{}' then
         v_blocked := v_blocked || array(
-            select l from unnest(v_batch.lanes) l cross join lateral "outbox".parked_head(s.id, l));
+            select l from unnest("outbox".maybe_parked(s.id, v_batch.lanes)) l cross join lateral "outbox".parked_head(s.id, l));
     end if;
 
     if v_blocked = '{}' and v_batch.due_at <= v_now and v_batch.longest <= w.run
@@ -702,8 +702,13 @@ begin
     more := false;
     contended := false;
 
-    -- Taking the lock writes WAL, so a worker that brings nothing looks first.
-    if w.claim = 1 then
+    -- Taking the lock writes WAL, so a worker that brings nothing looks first, unless
+    -- it is plain that the log has more and that nobody else is at it.
+    if w.claim = 1 and not exists (
+        select from "outbox".subscriptions
+        where id = p_subscription and last_id < pg_sequence_last_value('"outbox".messages_id_seq') and not paused
+          and not exists (select from "outbox".leases where subscription_id = p_subscription)
+    ) then
         s := "outbox".load_subscription(p_subscription, p_serial, p_dead_blocks, false);
         status := case when s.paused then 'paused' when "outbox".yields(s, w) then 'yielded' else 'ok' end;
         if status <> 'ok' then
@@ -754,8 +759,8 @@ begin
             perform "outbox".wake(s.pattern);
         end if;
     end if;
-    if v_mine.lanes <> '{}' and "outbox".has_parked_lanes(s.id) then
-        perform "outbox".promote(s.id, v_mine.lanes, v_lanes);
+    if v_mine.lanes <> '{}' then
+        perform "outbox".promote(s.id, queued, v_lanes) from "outbox".maybe_parked(s.id, v_mine.lanes) queued where queued <> '{}';
     end if;
 
     foreach l in array v_others loop
@@ -880,22 +885,6 @@ begin
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
                 as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text))
     where message_id = any (v_locked) and subscription_id = s.id;
-end $$;
-
-
---
--- Name: has_parked_lanes(integer); Type: FUNCTION; Schema: outbox; Owner: -
---
-
-CREATE FUNCTION outbox.has_parked_lanes(p_subscription integer) RETURNS boolean
-    LANGUAGE plpgsql STABLE
-    AS $$
-begin
-    perform from "outbox".deliveries
-    where subscription_id = p_subscription and lane <> '' and state <> 'leased'
-    order by lane
-    limit 1;
-    return found;
 end $$;
 
 
@@ -1025,6 +1014,38 @@ CREATE FUNCTION outbox.matches(pattern text, topic text) RETURNS boolean
     AS $_$
     select topic like "outbox".like_pattern(pattern) and starts_with(topic, '$job/') = starts_with(pattern, '$job/')
 $_$;
+
+
+--
+-- Name: maybe_parked(integer, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.maybe_parked(p_subscription integer, p_lanes text[]) RETURNS text[]
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    v_most   integer := cardinality(p_lanes) / 16;
+    v_parked text[];
+begin
+    v_parked := array(
+        with recursive walk (lane) as (
+            select '' collate "C"
+            union all
+            select (
+                select d.lane from "outbox".deliveries d
+                where d.subscription_id = p_subscription and d.lane > walk.lane and d.lane <> '' and d.state <> 'leased'
+                order by d.lane
+                limit 1)
+            from walk
+            where lane is not null)
+        select lane from walk where lane <> '' limit v_most + 1);
+    if v_parked = '{}' then
+        return v_parked;
+    elsif cardinality(v_parked) > v_most then
+        return p_lanes;
+    end if;
+    return array(select unnest(p_lanes) intersect select unnest(v_parked));
+end $$;
 
 
 --
@@ -1798,10 +1819,9 @@ declare
     c_sample constant integer := 32;
     v_ahead  text[];
 begin
-    perform from "outbox".leases
-    where subscription_id = s.id and hungry_until > clock_timestamp() and lanes <> '{}'
-      and (id > w.lease or (w.claim = 1 and id <> w.lease));
-    if not found then
+    if coalesce(w.lease = (
+        select max(id) from "outbox".leases where subscription_id = s.id and hungry_until > clock_timestamp() and lanes <> '{}'
+    ), true) then
         return false;
     end if;
     v_ahead := array(
@@ -1908,97 +1928,97 @@ CREATE TABLE outbox.unique_jobs (
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (11, 7, '2016-12-25 23:10:30.697468+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (12, 8, '2016-12-25 23:10:30.698578+00', 2908985795108399910, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (13, 9, '2016-12-25 23:10:30.698618+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (15, 11, '2016-12-25 23:10:30.698631+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (17, 13, '2016-12-25 23:10:30.698643+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (19, 15, '2016-12-25 23:10:30.699154+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (20, 16, '2016-12-26 00:10:30.699161+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (18, 14, '2016-12-26 00:10:30.699114+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (11, 7, '2016-12-26 05:18:27.758903+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (12, 8, '2016-12-26 05:18:27.759299+00', 9201104097897324834, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (13, 9, '2016-12-26 05:18:27.759328+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (15, 11, '2016-12-26 05:18:27.759351+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (17, 13, '2016-12-26 05:18:27.759362+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (19, 15, '2016-12-26 05:18:27.759717+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (20, 16, '2016-12-26 06:18:27.759723+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (18, 14, '2016-12-26 06:18:27.759676+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (14, 10, '2016-12-25 23:10:30.698625+00', 2908985795108399910, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (10, 6, '2016-12-25 23:10:30.9975+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-25 23:10:30.997501+00', 'the card was declined');
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (16, 12, '2016-12-26 00:10:30.997625+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-25 23:10:30.997625+00', 'the bank is closed');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (14, 10, '2016-12-26 05:18:27.759336+00', 9201104097897324834, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (10, 6, '2016-12-26 05:18:27.851068+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-26 05:18:27.851069+00', 'the card was declined');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (16, 12, '2016-12-26 06:18:27.851197+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-26 05:18:27.851198+00', 'the bank is closed');
 
 
 --
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-25 23:10:30.92015+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-25 23:10:30.968073+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-25 23:10:30.995634+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-25 23:10:30.998185+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-25 23:10:31.026641+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-25 23:10:31.027324+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 05:18:27.829353+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 05:18:27.830221+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 05:18:27.857231+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 05:18:27.859161+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 05:18:27.861026+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 05:18:27.861717+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes) VALUES (3, 2908985795108399910, 10, '2016-12-26 00:10:31.029415+00', false, NULL, '{leased,committed}');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes) VALUES (3, 9201104097897324834, 10, '2016-12-26 06:18:27.863848+00', false, NULL, '{leased,committed}');
 
 
 --
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '728', '2016-12-25 23:10:30.420495+00', NULL, NULL, '$job/default/note', '', '7e907376-261a-49d4-ad83-73ec21f9ac3e', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '734', '2016-12-25 23:10:30.63181+00', NULL, NULL, '$job/default/note', '', '975a77be-ce5a-4725-abfd-f50611d1d3c9', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '736', '2016-12-25 23:10:30.670405+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '738', '2016-12-25 23:10:30.69678+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '738', '2016-12-25 23:10:30.696822+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '738', '2016-12-25 23:10:30.69683+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '738', '2016-12-25 23:10:30.696837+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '738', '2016-12-25 23:10:30.696843+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '739', '2016-12-25 23:10:30.697442+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '739', '2016-12-25 23:10:30.697468+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '740', '2016-12-25 23:10:30.698578+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '740', '2016-12-25 23:10:30.698618+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '740', '2016-12-25 23:10:30.698625+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '740', '2016-12-25 23:10:30.698631+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '740', '2016-12-25 23:10:30.698637+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '740', '2016-12-25 23:10:30.698643+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '741', '2016-12-25 23:10:30.699133+00', '2016-12-26 00:10:30.699114+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '741', '2016-12-25 23:10:30.699154+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '741', '2016-12-25 23:10:30.699162+00', '2016-12-26 00:10:30.699161+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '741', '2016-12-25 23:10:30.699174+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '762', '2016-12-25 23:10:31.083096+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '762', '2016-12-25 23:10:31.083138+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '762', '2016-12-25 23:10:31.083146+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '762', '2016-12-25 23:10:31.083153+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '728', '2016-12-26 05:18:27.700868+00', NULL, NULL, '$job/default/note', '', '1cacf5e5-a990-4c1e-a384-7e6a6f20bb26', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '734', '2016-12-26 05:18:27.742441+00', NULL, NULL, '$job/default/note', '', 'c742bfe3-3d44-49ba-bbd0-ad17c1bb6385', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '736', '2016-12-26 05:18:27.753025+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '738', '2016-12-26 05:18:27.758423+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '738', '2016-12-26 05:18:27.758457+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '738', '2016-12-26 05:18:27.758472+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '738', '2016-12-26 05:18:27.758478+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '738', '2016-12-26 05:18:27.758485+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '739', '2016-12-26 05:18:27.75887+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '739', '2016-12-26 05:18:27.758903+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '740', '2016-12-26 05:18:27.759299+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '740', '2016-12-26 05:18:27.759328+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '740', '2016-12-26 05:18:27.759336+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '740', '2016-12-26 05:18:27.759351+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '740', '2016-12-26 05:18:27.759356+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '740', '2016-12-26 05:18:27.759362+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '741', '2016-12-26 05:18:27.759692+00', '2016-12-26 06:18:27.759676+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '741', '2016-12-26 05:18:27.759717+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '741', '2016-12-26 05:18:27.759724+00', '2016-12-26 06:18:27.759723+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '741', '2016-12-26 05:18:27.759737+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '762', '2016-12-26 05:18:27.893458+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '762', '2016-12-26 05:18:27.893505+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '762', '2016-12-26 05:18:27.893514+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '762', '2016-12-26 05:18:27.89352+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-25 23:10:29.850809+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-26 05:18:27.589336+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until) VALUES ('note', '2016-12-25 23:10:30.433666+00');
+INSERT INTO outbox.periodic_jobs (name, done_until) VALUES ('note', '2016-12-26 05:18:27.703301+00');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723382957365306736, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723477797478658211, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-25 23:10:30.467421+00', 1, '731:731:', NULL, NULL, NULL, 0, 0, '2016-12-25 23:10:30.58038+00', 1);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-25 23:10:30.642136+00', 0, '735:735:', NULL, NULL, NULL, 0, 0, '2016-12-25 23:10:30.642137+00', 0);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-25 23:10:30.749723+00', 21, '736:743:736', NULL, NULL, NULL, 0, 0, '2016-12-25 23:10:30.839017+00', 17);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-26 05:18:27.708141+00', 1, '731:731:', NULL, NULL, NULL, 0, 0, '2016-12-26 05:18:27.728575+00', 1);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-26 05:18:27.743822+00', 0, '735:735:', NULL, NULL, NULL, 0, 0, '2016-12-26 05:18:27.743822+00', 0);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-26 05:18:27.773251+00', 21, '736:743:736', NULL, NULL, NULL, 0, 0, '2016-12-26 05:18:27.791938+00', 17);
 
 
 --

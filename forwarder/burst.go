@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// Drain is [Forwarder.Run] for a batch job. It returns once the messages published before
+// Burst is [Forwarder.Run] for a batch job. It returns once the messages published before
 // the call have been forwarded, or cannot run now: those that are delayed, waiting for a
 // retry or for a destination that is down, dead, or behind such a message in their key.
 // It fails if the subscription is paused, or if ctx ends first.
-func (f *Forwarder) Drain(ctx context.Context) error {
+func (f *Forwarder) Burst(ctx context.Context) error {
 	r := f.source.resumer
 	upTo, err := r.store.NewestMessage(ctx, r.pool)
 	if err != nil {
@@ -45,7 +45,7 @@ func (f *Forwarder) awaitDrained(ctx context.Context, upTo int64) error {
 			continue
 		}
 		began := time.Now()
-		drained, paused, err := r.store.CaughtUp(ctx, r.pool, r.config.ConsumerGroup, everyTopic, upTo)
+		drained, paused, err := r.store.DrainedUpTo(ctx, r.pool, r.config.ConsumerGroup, everyTopic, upTo)
 		switch {
 		case err != nil:
 			return err

@@ -1,0 +1,90 @@
+package store_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/testdb"
+)
+
+// sharedBacklog is one subscription, whose workers each take 40 messages at a time and
+// finish none.
+type sharedBacklog struct {
+	t       *testing.T
+	db      *testdb.DB
+	store   *store.Store
+	sub     store.Subscription
+	workers map[int64]*store.Exchange
+}
+
+func newSharedBacklog(t *testing.T, keys int) *sharedBacklog {
+	t.Helper()
+	st, err := store.New("")
+	require.NoError(t, err)
+	b := &sharedBacklog{
+		t: t, db: testdb.New(t), store: st, workers: map[int64]*store.Exchange{},
+		sub: store.Subscription{Group: "g", Pattern: "t", DeadBlocks: true},
+	}
+	_, err = st.Subscribe(t.Context(), b.db.Pool, &b.sub, false)
+	require.NoError(t, err)
+	b.db.Exec("select outbox.publish('t', '', (n % $1)::text) from generate_series(0, 999) n", keys)
+	return b
+}
+
+func (b *sharedBacklog) take(lease int64) store.Reply {
+	x := b.workers[lease]
+	if x == nil {
+		x = &store.Exchange{Lease: lease, LeaseTime: time.Hour, Admit: 40, Demand: store.Demand{Room: 40, Bytes: 1 << 20, Run: 40, Slots: 40}}
+		b.workers[lease] = x
+	}
+	x.Claim++
+	reply, err := b.store.Exchange(b.t.Context(), b.db.Pool, &b.sub, x)
+	require.NoError(b.t, err)
+	require.False(b.t, reply.Lost)
+	for _, c := range reply.Claimed {
+		x.Known, x.Holding, x.Lanes = x.Claim, true, append(x.Lanes, c.Key)
+	}
+	if !x.Holding {
+		delete(b.workers, lease)
+	}
+	return reply
+}
+
+// hungry says that every worker's handlers wait for the database, or that none do.
+func (b *sharedBacklog) hungry(all bool) {
+	b.db.Exec("update outbox.leases set hungry_until = case when $1 then now() + interval '1 hour' end", all)
+}
+
+func TestAWorkerStandsByWhileAnotherOutrunsTheDatabase(t *testing.T) {
+	t.Parallel()
+	b := newSharedBacklog(t, 40)
+	require.Len(t, b.take(1).Claimed, 40)
+	b.hungry(true)
+	require.True(t, b.take(2).Yielded)
+	require.Len(t, b.take(1).Claimed, 40, "the first worker goes on")
+	require.Zero(t, testdb.Value[int](b.db, "select count(*) from outbox.deliveries where state <> 'leased'"))
+
+	b.hungry(false)
+	require.False(t, b.take(2).Yielded, "the first worker has slowed down")
+}
+
+func TestOfSeveralHungryWorkersOneGoesOn(t *testing.T) {
+	t.Parallel()
+	b := newSharedBacklog(t, 80)
+	require.Len(t, b.take(2).Claimed, 40)
+	require.Len(t, b.take(1).Claimed, 40)
+	b.hungry(true)
+	require.True(t, b.take(1).Yielded)
+	require.False(t, b.take(2).Yielded)
+}
+
+func TestNoWorkerStandsByWhenTheKeysDiffer(t *testing.T) {
+	t.Parallel()
+	b := newSharedBacklog(t, 1000)
+	require.Len(t, b.take(1).Claimed, 40)
+	b.hungry(true)
+	require.Len(t, b.take(2).Claimed, 40)
+}
