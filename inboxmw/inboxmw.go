@@ -26,6 +26,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/txctx"
 )
@@ -66,13 +67,40 @@ func newMiddleware(db *database, config Config) (message.HandlerMiddleware, erro
 	}
 	m := &middleware{config: config, store: st, database: db}
 	return func(h message.HandlerFunc) message.HandlerFunc {
-		order := new(orderCheck)
-		return func(msg *message.Message) ([]*message.Message, error) { return m.handle(h, order, msg) }
+		wrapped := &handler{call: h, id: handlers.Add(1)}
+		return func(msg *message.Message) (produced []*message.Message, err error) {
+			d := handling.From(msg.Context())
+			if d != nil && d.Message == msg && runOf(msg) == nil {
+				release := d.HoldAck()
+				err = errPanicked
+				defer func() { release(err) }()
+			}
+			return m.handle(wrapped, msg)
+		}
 	}, nil
 }
 
-func (m *middleware) handle(h message.HandlerFunc, order *orderCheck, msg *message.Message) ([]*message.Message, error) {
-	if err := order.err(); err != nil {
+var errPanicked = errors.New("inboxmw: the handler acked its message, and then panicked")
+
+// handler is one function under the middleware.
+type handler struct {
+	call  message.HandlerFunc
+	id    uint64
+	order orderCheck
+}
+
+var handlers atomic.Uint64
+
+// runOf returns the run that an outer instance of the middleware has begun for msg, or nil.
+func runOf(msg *message.Message) *run {
+	if r, ok := txctx.From(msg.Context()).(*run); ok && r.msg == msg {
+		return r
+	}
+	return nil
+}
+
+func (m *middleware) handle(h *handler, msg *message.Message) ([]*message.Message, error) {
+	if err := h.order.err(); err != nil {
 		return nil, err
 	}
 	record, err := m.record(msg)
@@ -83,9 +111,10 @@ func (m *middleware) handle(h message.HandlerFunc, order *orderCheck, msg *messa
 	// Outer middleware, and a retry, must not find a finished transaction on the message.
 	defer msg.SetContext(ctx)
 
-	r, nested := txctx.From(ctx).(*run)
-	if nested = nested && r.msg == msg; !nested {
-		r = &run{middleware: m, order: order, msg: msg, ctx: ctx}
+	r := runOf(msg)
+	nested := r != nil
+	if !nested {
+		r = &run{middleware: m, handler: h, msg: msg, ctx: ctx}
 		defer r.end()
 		ctx = txctx.With(ctx, r)
 		msg.SetContext(ctx)
@@ -98,8 +127,8 @@ func (m *middleware) handle(h message.HandlerFunc, order *orderCheck, msg *messa
 			return nil, err
 		}
 	}
-	produced, err := h(msg)
-	if err = cmp.Or(order.err(), err); err != nil {
+	produced, err := h.call(msg)
+	if err = cmp.Or(h.order.err(), err); err != nil {
 		return nil, explain(err)
 	}
 	if len(produced) > 0 && m.config.Publisher != nil {
@@ -138,17 +167,17 @@ func (m *middleware) record(msg *message.Message) (*store.Record, error) {
 	return &store.Record{Consumer: consumer, MessageID: id}, nil
 }
 
-func (m *middleware) consumer(handler string) (string, error) {
+func (m *middleware) consumer(name string) (string, error) {
 	if m.config.Consumer == "" {
-		if err := checkConsumer(handler); err != nil {
+		if err := checkConsumer(name); err != nil {
 			return "", fmt.Errorf("inboxmw: the handler's name stands for the consumer, and %w: set Config.Consumer", err)
 		}
-		return handler, nil
+		return name, nil
 	}
-	m.served.CompareAndSwap(nil, &handler)
-	if served := *m.served.Load(); served != handler {
+	m.served.CompareAndSwap(nil, &name)
+	if served := *m.served.Load(); served != name {
 		return "", fmt.Errorf("inboxmw: handlers %q and %q share Consumer %q, so each would skip the other's messages: "+
-			"leave Consumer empty, or make a middleware for each", served, handler, m.config.Consumer)
+			"leave Consumer empty, or make a middleware for each", served, name, m.config.Consumer)
 	}
 	return m.config.Consumer, nil
 }

@@ -39,7 +39,7 @@ type run struct {
 	sync.Mutex // held by a publisher while it uses the transaction
 
 	middleware *middleware
-	order      *orderCheck
+	handler    *handler
 	msg        *message.Message
 	ctx        context.Context // the message's, as the middleware found it
 	uses       atomic.Int64
@@ -53,7 +53,7 @@ type run struct {
 
 // Tx returns the transaction, and begins it if need be.
 func (r *run) Tx(ctx context.Context) (txctx.Tx, error) {
-	if err := r.order.inspect(); err != nil {
+	if err := r.handler.order.inspect(); err != nil {
 		return txctx.Tx{}, err
 	}
 	r.uses.Add(1)
@@ -83,17 +83,8 @@ func (r *run) claim(ctx context.Context, st *store.Store, record *store.Record) 
 func (r *run) begin(ctx context.Context, st *store.Store, record *store.Record) (first bool, err error) {
 	db := r.middleware.database
 	// This may need a connection, so it comes before the run holds one.
-	if d := handling.From(r.ctx); d != nil {
-		same, err := db.home.Same(ctx, d.Source.Home)
-		for errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && r.ctx.Err() == nil {
-			same, err = db.home.Same(ctx, d.Source.Home) // a busy pool is a reason to wait, not to spend an attempt
-		}
-		if err != nil {
-			return false, fmt.Errorf("inboxmw: %w", err)
-		}
-		if same {
-			r.fenced = d
-		}
+	if r.fenced, err = r.findDelivery(ctx, record != nil); err != nil {
+		return false, err
 	}
 	if err := db.gate.enter(ctx); err != nil {
 		return false, fmt.Errorf("inboxmw: wait for a connection: %w", err)
@@ -165,6 +156,9 @@ func (r *run) commit(unpublished int) error {
 	err := tx.commit(ctx, r.fenced)
 	r.release(tx)
 	if err == nil || r.alreadyCommitted() {
+		if r.fenced != nil {
+			r.fenced.CommittedBy.Store(r.handler.id)
+		}
 		return nil
 	}
 	switch {
@@ -178,18 +172,6 @@ func (r *run) commit(unpublished int) error {
 		err = fmt.Errorf("%w: if the handler paused for long, %s", err, idleRemedy)
 	}
 	return fmt.Errorf("inboxmw: commit the handler's transaction: %w", explain(err))
-}
-
-// alreadyCommitted recognises a commit whose reply was lost, whether in this run or in
-// an earlier one that middleware is now retrying.
-func (r *run) alreadyCommitted() bool {
-	if r.fenced == nil {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), cleanupTimeout)
-	defer cancel()
-	committed, _ := r.fenced.Source.Store.DeliveryCommitted(ctx, r.middleware.database.home.Conn, r.fenced.Fence)
-	return committed
 }
 
 const idleRemedy = "raise IdleTimeout, or do slow work before the transaction begins"

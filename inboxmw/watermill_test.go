@@ -103,3 +103,17 @@ func TestMiddlewareThatHidesErrorsIsRefusedInsideTheTransaction(t *testing.T) {
 	assert.Zero(t, r.count("outbox.inbox"))
 	assert.Zero(t, r.count("outbox.messages"))
 }
+
+func TestARequestFromAboveSuchMiddlewareDoesNotHideIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "pgx")
+	asksFirst := func(h message.HandlerFunc) message.HandlerFunc {
+		return func(m *message.Message) ([]*message.Message, error) {
+			require.NoError(t, r.write(m))
+			return h(m)
+		}
+	}
+	err := call(msg("a"), r.write, r.middleware(inboxmw.Config{Consumer: "c"}), asksFirst, middleware.Retry{MaxRetries: 1}.Middleware)
+	assert.ErrorContains(t, err, "Watermill's Retry runs inside")
+	assert.Empty(t, r.effects())
+}

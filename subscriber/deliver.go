@@ -94,6 +94,7 @@ func (w *worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 	if err != nil {
 		return w.fail(d, d.Judge(outbox.Permanent(err), w.config.MaxAttempts, w.config.Backoff))
 	}
+	d.Message = msg
 
 	// From here on the message is the handler's: only its Ack and Nack are safe to use.
 	select {
@@ -106,8 +107,11 @@ func (w *worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 	if limit := w.config.HandlerTimeout; limit > 0 {
 		defer time.AfterFunc(limit, func() { cancel(handling.ErrTimeout) }).Stop()
 	}
+	reason := errNacked
 	if awaitAck(ctx, msg) {
-		return outcome{acked: true}
+		if reason = d.ConfirmAck(ctx, unwindTime); reason == nil {
+			return outcome{acked: true}
+		}
 	}
 
 	cause, policy := context.Cause(ctx), d.Policy()
@@ -120,7 +124,7 @@ func (w *worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 		// The shutdown or the lost lease is the likely reason, and not the message's fault.
 		return outcome{}
 	default:
-		return w.fail(d, d.Judge(errNacked, policy.MaxAttempts, policy.Backoff))
+		return w.fail(d, d.Judge(reason, policy.MaxAttempts, policy.Backoff))
 	}
 }
 

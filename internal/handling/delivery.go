@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/txctx"
 )
@@ -30,12 +32,18 @@ type Source struct {
 // Delivery is one run of one message.
 type Delivery struct {
 	Source *Source
+	// Message is the one that was handed out. Others may be made with its context.
+	Message *message.Message
 	// Row is the message as stored. It must not be changed.
 	Row   *store.Claimed
 	Fence store.Fence
 	// Queued is the time from the message's publish, or due time, to this run.
 	Queued time.Duration
 
+	// CommittedBy numbers the handler whose transaction has committed the ack, or is 0.
+	CommittedBy atomic.Uint64
+
+	pass    atomic.Pointer[pass]
 	verdict atomic.Pointer[Verdict]
 	policy  atomic.Pointer[Policy]
 }
