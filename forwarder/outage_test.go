@@ -120,6 +120,20 @@ func TestGiveUpAfter(t *testing.T) {
 	assert.Equal(t, []string{`gave up after 1h0m0s: destination "sink": connection refused`}, forwardtest.DeadLetters(db))
 }
 
+func TestGiveUpAfterSparesWhatOnlyWaitedForASlot(t *testing.T) {
+	t.Parallel()
+	db, release := testdb.New(t), make(chan struct{})
+	slow := to("slow", &sink{rule: func(string, *message.Message) error { <-release; return nil }})
+	slow.GiveUpAfter = time.Nanosecond
+	publishMany(db, "slow", 2)
+	forwardtest.Run(t, db, []forwarder.Route{{Match: "slow", To: slow}, {Match: "*", To: to("other", &sink{})}},
+		forwarder.Config{Subscriber: subscriber.Config{Concurrency: 1}})
+	forwardtest.AwaitError(db, 1, "has not answered")
+	close(release)
+	require.Empty(t, forwardtest.DeadLetters(db))
+	db.AwaitDrained()
+}
+
 func TestAPanickingProbeDoesNotEndProbing(t *testing.T) {
 	t.Parallel()
 	db, s := testdb.New(t), &sink{}

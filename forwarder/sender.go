@@ -51,6 +51,13 @@ func newSender(d Destination, config *Config, logger watermill.LoggerAdapter) *s
 
 // send returns nil if the destination has the message, and otherwise a verdict.
 func (s *sender) send(msg *message.Message, d *handling.Delivery) error {
+	switch err := s.slots.acquire(msg.Context(), d.Source.Stopping); {
+	case errors.Is(err, errStalled): // the destination may only be slow, so this is no reason to give up
+		return s.health.parkStalled(time.Now())
+	case err != nil:
+		return err
+	}
+	defer s.slots.release()
 	err := s.try(msg, d)
 	if s.GiveUpAfter > 0 && d.Queued > s.GiveUpAfter && kindOf(err) == handling.Snooze {
 		return outbox.Permanent(fmt.Errorf("gave up after %s: %w", s.GiveUpAfter, err))
@@ -60,13 +67,6 @@ func (s *sender) send(msg *message.Message, d *handling.Delivery) error {
 
 func (s *sender) try(msg *message.Message, d *handling.Delivery) error {
 	ctx := msg.Context()
-	switch err := s.slots.acquire(ctx, d.Source.Stopping); {
-	case errors.Is(err, errStalled):
-		return s.health.parkStalled(time.Now())
-	case err != nil:
-		return err
-	}
-	defer s.slots.release()
 	if ctx.Err() != nil {
 		return context.Cause(ctx) // the key may be another worker's by now
 	}
@@ -116,7 +116,9 @@ func (s *sender) callInTime(ctx context.Context, msg *message.Message) error {
 // publish sends a copy, since a publisher may keep, change or ack what it is given.
 func (s *sender) publish(msg *message.Message) error {
 	d := handling.From(msg.Context())
-	ctx := forwarding.WithOrigin(outbox.WithoutTx(msg.Context()), forwarding.Origin{Key: d.Row.Key, PublishedAt: d.Row.PublishedAt})
+	// The context may travel on to another handler, whose transaction and verdict are its own.
+	ctx := handling.With(outbox.WithoutTx(msg.Context()), nil)
+	ctx = forwarding.WithOrigin(ctx, forwarding.Origin{Key: d.Row.Key, PublishedAt: d.Row.PublishedAt})
 	out := message.NewMessageWithContext(ctx, msg.UUID, msg.Payload)
 	out.Metadata = forwarding.Metadata(msg)
 	if key := d.Row.Key; key != "" {
