@@ -72,6 +72,17 @@ func TestReplayPromotesAnOlderMessageThatQueuedBehind(t *testing.T) {
 	assert.True(t, f.paused(), "an operator's own pause stays")
 }
 
+func TestReplayKeepsWhatAnEarlierPatternAdmitted(t *testing.T) {
+	f := setup(t)
+	f.publish("order.created", "a", "created")
+	f.publish("order.paid", "b", "paid")
+	f.consume("order.*", group("g"), dying("paid"))
+	require.NoError(t, errOf(f.ChangeSubscription(f.ctx, g, admin.Change{Pattern: "order.created"}, now)))
+	require.NoError(t, errOf(f.Replay(f.ctx, g, fromStart, now)))
+	assert.Equal(t, []string{"paid"}, f.find(admin.Filter{State: admin.Dead}))
+	f.expect(f.subscribe("order.created", group("g")), "created")
+}
+
 func TestReplayWaitsForRunningHandlers(t *testing.T) {
 	f := setup(t)
 	f.publish("t", "k", "1", "2")

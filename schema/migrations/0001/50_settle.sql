@@ -79,7 +79,7 @@ declare
     v_alone boolean;
 begin
     v_all := array(select message_id from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id);
-    v_alone := cardinality(v_all) = 1;
+    v_alone := cardinality(v_all) = 1 and not l.revoked; -- an earlier call may have freed others
     v_free := array(
         select message_id from @schema@.deliveries
         where message_id = any (v_all) and subscription_id = l.subscription_id

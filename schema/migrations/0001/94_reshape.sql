@@ -44,22 +44,26 @@ begin
 end $$;
 
 -- rewind moves the cursor back to just before message p_first, and forgets the deliveries
--- from there on, which are admitted again behind all that remain. The snapshots stay, since
--- they still say what is owed below the cursor. If p_consumer is given, its inbox records
--- from p_since on go in the same transaction, and the result is their number.
+-- from there on, which are admitted again behind all that remain. One that an earlier
+-- pattern admitted would not be, so it remains. The snapshots stay, since they still say
+-- what is owed below the cursor. If p_consumer is given, its inbox records from p_since
+-- on go in the same transaction, and the result is their number.
 create function @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamptz) returns bigint
 language plpgsql set jit = off as $$
 declare
+    s         @schema@.subscriptions;
     v_lanes   text[];
     v_records bigint;
 begin
     perform from @schema@.settings for share; -- waits for a retention batch
-    perform @schema@.lock_subscription(p_subscription);
+    s := @schema@.lock_subscription(p_subscription);
     if not @schema@.vacate(p_subscription) then
         return null;
     end if;
     with forgotten as (
-        delete from @schema@.deliveries where message_id >= p_first and subscription_id = p_subscription
+        delete from @schema@.deliveries d
+        where message_id >= p_first and subscription_id = p_subscription
+          and (select @schema@.matches(s.pattern, topic) from @schema@.messages where id = d.message_id) is not false
         returning lane, state
     )
     select array_agg(lane) into v_lanes from forgotten where lane <> '' and state <> 'waiting';

@@ -88,3 +88,22 @@ func TestNoWorkerStandsByWhenTheKeysDiffer(t *testing.T) {
 	b.hungry(true)
 	require.Len(t, b.take(2).Claimed, 40)
 }
+
+func TestATakeoverInTwoStepsBlamesNoOneMessage(t *testing.T) {
+	t.Parallel()
+	b := newSharedBacklog(t, 1000)
+	first := b.take(1).Claimed[0]
+	committing := b.db.Begin()
+	query, args := b.store.CommitDelivery(store.Fence{Subscription: b.sub.ID, Message: first.ID, Lease: 1, Claim: 1})
+	_, err := committing.Exec(t.Context(), query, args...)
+	require.NoError(t, err)
+
+	const expire = "update outbox.leases set expires_at = now() where id = 1"
+	b.db.Exec(expire)
+	require.Len(t, b.take(2).Claimed, 40)
+	require.NoError(t, committing.Rollback(t.Context()))
+	b.db.Exec(expire)
+	again := b.take(2).Claimed[0]
+	require.Equal(t, first.ID, again.ID)
+	require.Equal(t, 1, again.Suspicion)
+}
