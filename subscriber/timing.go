@@ -117,7 +117,9 @@ func (t *timing) rest(now time.Time, nextDue time.Duration) bool {
 
 func (t *timing) afterAdmission(now time.Time, took time.Duration, x *store.Exchange, reply *store.Reply) {
 	t.boost = 0
-	if reply.More && len(reply.Claimed) < x.Room {
+	// Handlers that get through a lane about as fast as it can be queued need no overtaking.
+	keepsUp := reply.Contended && x.Run >= maxAdmit/2
+	if reply.More && len(reply.Claimed) < x.Room && !keepsUp {
 		t.boost = min(2*x.Admit, maxAdmit)
 	}
 	// A message that queues behind a held lane costs twice the writes of one that its

@@ -33,7 +33,9 @@ func (p *pace) observe(took time.Duration) {
 	if p.average == 0 {
 		p.average = took
 	}
-	p.average += (took - p.average) / 32
+	// The quicker the runs, the more of them count, so that a hiccup of the machine does not
+	// pass for slow handlers: what arrives for a lane that seems full costs twice the writes.
+	p.average += (took - p.average) / min(max(horizon/p.average/4, 32), 2048)
 }
 
 // slowedDown forgets an estimate that running handlers have proved too hopeful.

@@ -19,7 +19,7 @@ func (s *Scheduler) Settled() int { return len(s.acked) + len(s.givenBack) }
 // Urgent reports whether the results should be stored now. Otherwise the handlers have
 // enough in hand for the exchange to wait a moment and carry more.
 func (s *Scheduler) Urgent() bool {
-	return len(s.givenBack) > 0 || s.gated || 2*s.waiting < s.window()
+	return len(s.givenBack) > 0 || s.pressed || 2*s.waiting < s.window()
 }
 
 // window is the most messages that are worth holding at the present pace.
@@ -98,7 +98,7 @@ func (s *Scheduler) Confirm(now time.Time, stalled []int64) {
 	s.reportedAcked, s.reportedGivenBack = 0, 0
 
 	s.starved = len(s.ready) == 0
-	s.gated = false
+	s.pressed = false
 	for name, l := range s.lanes {
 		s.advance(now, l)
 		if !l.holding() && l.unstored+l.returning == 0 {

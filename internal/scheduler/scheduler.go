@@ -64,7 +64,7 @@ type Scheduler struct {
 	waitingBytes int64
 	running      int
 	suspects     int  // added and not yet settled
-	gated        bool // a lane waits for its acks to be stored
+	pressed      bool // a lane waits for its acks to be stored, or soon will
 	starved      bool // no message waited for a handler when the last exchange ended
 
 	acked, givenBack []*Item
@@ -134,8 +134,9 @@ func (s *Scheduler) advance(now time.Time, l *lane) {
 	if l.head != nil || len(l.followers) == 0 {
 		return
 	}
+	// Asking halfway lets the lane run on while its acks are stored.
+	s.pressed = s.pressed || 2*l.unstored >= s.config.MaxRepeats
 	if l.unstored >= s.config.MaxRepeats {
-		s.gated = true
 		return
 	}
 	l.head = pop(&l.followers)
