@@ -27,6 +27,19 @@ func preload(db *testdb.DB, lane, state, dueAt string) {
 		update outbox.subscriptions set (last_id, last_position) = (select max(id), max(id) from logged)`)
 }
 
+// On a tiny table all indexes cost the same, and the plan is kept while the table grows.
+func TestOnlyThePrimaryKeyCanFindAnID(t *testing.T) {
+	t.Parallel()
+	for table, column := range map[string]string{"messages": "id", "deliveries": "message_id"} {
+		db := testdb.New(t)
+		db.Exec("alter table outbox." + table + " drop constraint " + table + "_pkey")
+		var plan string
+		require.NoError(t, testdb.Connect(t, db.URL+"&enable_seqscan=off").
+			QueryRow(t.Context(), "explain select * from outbox."+table+" where "+column+" = 1").Scan(&plan))
+		require.Contains(t, plan, "Seq Scan")
+	}
+}
+
 func TestExchangeCostDoesNotGrowWithTheBacklog(t *testing.T) {
 	t.Parallel()
 	for name, load := range map[string][3]string{

@@ -110,7 +110,7 @@ const lateMessages = `
 	) r
 	cross join lateral (
 		select * from @schema@.messages m
-		where m.xid >= r.low and m.xid <= r.high and m.id <= s.last_id
+		where m.xid >= r.low and m.xid <= r.high and m.xid <> '0' and m.id <= s.last_id
 		order by m.xid, m.id offset 0) m
 	where s.last_id > s.floor_id and not @schema@.admitted(s, m.id, m.xid)`
 

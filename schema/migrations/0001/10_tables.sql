@@ -33,7 +33,9 @@ create table @schema@.messages (
 );
 
 -- Finds the rows of transactions that committed after a cursor passed their ids.
-create index messages_by_xid on @schema@.messages (xid, id);
+-- No transaction id is 0, but only a query that says so may use this index. Otherwise a
+-- plan made while the log was tiny could scan all of it to find an id.
+create index messages_by_xid on @schema@.messages (xid, id) where xid <> '0';
 
 -- A consumer group's interest in a topic or pattern, and its cursor in the log.
 -- Every write to a subscription's deliveries and leases holds this row's lock,

@@ -81,7 +81,7 @@ language sql stable as $$
         select *
         from @schema@.messages m
         where (m.xid, m.id) > (greatest(r.low, s.resume_xid), case when s.resume_xid >= r.low then s.resume_id else 0 end)
-          and m.xid <= r.high
+          and m.xid <= r.high and m.xid <> '0'
           and m.id > s.floor_id and m.id <= s.last_id
         order by m.xid, m.id
         limit page

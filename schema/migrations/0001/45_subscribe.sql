@@ -19,7 +19,7 @@ $$;
 create function @schema@.cloned() returns boolean
 language sql stable as $$
     select exists (
-        select from (select xid, id from @schema@.messages order by xid desc, id desc limit 1) m, @schema@.settings
+        select from (select xid, id from @schema@.messages where xid <> '0' order by xid desc, id desc limit 1) m, @schema@.settings
         where m.xid >= pg_snapshot_xmax(pg_current_snapshot()) and m.xid is distinct from pg_current_xact_id_if_assigned()
           and m.id > floor_id and cluster = (select system_identifier from pg_control_system()))
 $$;
