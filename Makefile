@@ -18,7 +18,8 @@ demo: $(if $(DATABASE_URL),,postgres) ## Run the example shop, and check what it
 	@go run ./examples/shop
 
 demo-ui: $(if $(DATABASE_URL),,postgres) ## Keep the shop running, with the dashboard
-	@go run ./examples/shop -ui
+	@go build -o .cache/bin/shop ./examples/shop
+	@exec .cache/bin/shop -ui
 
 test: servers ## Run the tests, on servers that they start
 	go test -race -count=1 -timeout 20m $(ARGS) ./...

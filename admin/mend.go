@@ -71,7 +71,7 @@ func (a *Admin) mend(ctx context.Context, filter Filter, options Options, m mend
 	case err != nil:
 		return 0, err
 	case filter.empty() && !filter.All:
-		return 0, refuse(ErrInvalid, "nothing is selected: give ids or a filter, or ask for all")
+		return 0, refuse(ErrInvalid, "nothing is selected: give ids, a filter, or All (the command's --all)")
 	case filter.State != "" && !slices.Contains(m.states, filter.State):
 		return 0, refuse(ErrInvalid, "state %q is not one of %v, to which this applies", filter.State, m.states)
 	}

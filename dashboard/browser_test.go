@@ -29,8 +29,13 @@ func startBrowser(t *testing.T) context.Context {
 		}
 	}
 	require.NotEmpty(t, program, `Chromium is not on PATH: run "make servers"`)
+	// Chromium leaves a socket behind, whose path would be too long under t.TempDir.
+	temp, err := os.MkdirTemp("", "browser")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(temp) })
 	options := []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(program), chromedp.WindowSize(1280, 800), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.ExecPath(program), chromedp.Env("TMPDIR=" + temp),
+		chromedp.WindowSize(1280, 800), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 	}
 	for _, flag := range strings.Fields("headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync") {
 		options = append(options, chromedp.Flag(flag, true))

@@ -20,7 +20,7 @@ import (
 // message is settled without it.
 const unwindTime = 500 * time.Millisecond
 
-var errNacked = errors.New("nacked; the middleware of package retrymw would record the handler's error")
+var errNacked = errors.New("nacked; add retrymw to record the handler's error")
 
 // outcome is how a run ended: acked, failed, or with neither, released.
 type outcome struct {

@@ -14,13 +14,18 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/publisher"
+	"github.com/watermill-outbox/outbox/retrymw"
 	"github.com/watermill-outbox/outbox/schema"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
 
 func main() {
+	url := os.Getenv("DATABASE_URL")
+	if url == "" {
+		log.Fatal("DATABASE_URL is not set")
+	}
 	ctx, stop := context.WithCancel(context.Background())
-	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	pool, err := pgxpool.New(ctx, url)
 	check(err)
 	check(schema.Migrate(ctx, pool, schema.Config{}))
 
@@ -35,7 +40,10 @@ func main() {
 
 	sub, err := subscriber.New(pool, subscriber.Config{}, nil)
 	check(err)
+	retry, err := retrymw.New(retrymw.Config{}) // stores a handler's errors, and heeds outbox.Permanent
+	check(err)
 	router := message.NewDefaultRouter(nil)
+	router.AddMiddleware(retry)
 	router.AddConsumerHandler("greet", "greetings", sub, func(msg *message.Message) error {
 		fmt.Printf("%s, %s\n", msg.Payload, outbox.Key(msg))
 		stop()     // a real worker keeps running
