@@ -115,6 +115,7 @@ func TestPublishThatIsOpenWhileAMoveIsAdopted(t *testing.T) {
 func clone(t *testing.T, db *testdb.DB) *testdb.DB {
 	t.Helper()
 	copied := standby(t, db)
-	copied.Exec(`select pg_promote()`)
+	copied.Exec(`select pg_promote(wait => false)`) // a statement that waits can hold up the replay
+	copied.Await(`select not pg_is_in_recovery()`)
 	return copied
 }

@@ -132,7 +132,8 @@ func (r *rig) promoteStandby() {
 	primary.Crash()
 	r.use(standby) // for a moment, the processes find a server that is read-only
 	time.Sleep(upTo(r.random, lease/2))
-	r.await(r.pool, `select pg_promote()`)
+	r.await(r.pool, `select pg_promote(wait => false)`) // a statement that waits can hold up the replay
+	r.await(r.pool, `select not pg_is_in_recovery()`)
 	primaryPool.Close()
 	require.NoError(r.t, primary.Close())
 }
