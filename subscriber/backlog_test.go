@@ -2,10 +2,15 @@ package subscriber_test
 
 import (
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/internal/testdb"
@@ -38,6 +43,32 @@ func TestOnlyThePrimaryKeyCanFindAnID(t *testing.T) {
 			QueryRow(t.Context(), "explain select * from outbox."+table+" where "+column+" = 1").Scan(&plan))
 		require.Contains(t, plan, "Seq Scan")
 	}
+}
+
+func TestNoPlanOfAWorkerIsParallel(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t)
+	require.NoError(t, newSubscriber(t, db.Pool, subscriber.Config{}).SubscribeInitialize("t"))
+	preload(db, "''", "due", "now() + '1 day'")
+	db.Exec("analyze outbox.messages, outbox.deliveries")
+
+	const tempting = "&parallel_setup_cost=0&parallel_tuple_cost=0&min_parallel_index_scan_size=0&min_parallel_table_scan_size=0"
+	const explained = "&session_preload_libraries=auto_explain&auto_explain.log_min_duration=0" +
+		"&auto_explain.log_nested_statements=on&auto_explain.log_level=notice"
+	var probes atomic.Int64
+	pool := testdb.Connect(t, db.URL+tempting+explained, func(c *pgxpool.Config) {
+		c.ConnConfig.OnNotice = func(_ *pgconn.PgConn, plan *pgconn.Notice) {
+			if strings.Contains(plan.Message, "deliveries_due") {
+				assert.NotContains(t, plan.Message, "Gather")
+				probes.Add(1)
+			}
+		}
+	})
+	messages := subscribe(t, pool, "t", subscriber.Config{PollInterval: time.Millisecond})
+	publish(t, db, "t", keyed("k", "due"))
+	expect(t, messages, "due").Ack()
+	idle := probes.Load() + 20
+	require.Eventually(t, func() bool { return probes.Load() > idle }, testdb.Patience, time.Millisecond)
 }
 
 func TestExchangeCostDoesNotGrowWithTheBacklog(t *testing.T) {

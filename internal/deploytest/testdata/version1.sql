@@ -421,6 +421,7 @@ CREATE FUNCTION outbox.caught_up(p_subscriptions integer[]) RETURNS TABLE(id int
     SET enable_sort TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
+    SET max_parallel_workers_per_gather TO '0'
     AS $$
 declare
     v_high  bigint := "outbox".last_message_id();
@@ -682,6 +683,7 @@ CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead
     SET enable_sort TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
+    SET max_parallel_workers_per_gather TO '0'
     SET lock_timeout TO '3s'
     AS $$
 declare
@@ -1314,6 +1316,7 @@ CREATE FUNCTION outbox.read_messages(p_ids bigint[], p_runs bigint[]) RETURNS TA
     SET enable_bitmapscan TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
+    SET max_parallel_workers_per_gather TO '0'
     AS $$
 begin
     return query
@@ -1931,97 +1934,97 @@ CREATE TABLE outbox.unique_jobs (
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (11, 7, '2016-12-26 07:47:14.165982+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (12, 8, '2016-12-26 07:47:14.166528+00', 7411192827700326425, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (13, 9, '2016-12-26 07:47:14.166555+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (15, 11, '2016-12-26 07:47:14.166566+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (17, 13, '2016-12-26 07:47:14.166576+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (19, 15, '2016-12-26 07:47:14.167243+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (20, 16, '2016-12-26 08:47:14.167249+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (18, 14, '2016-12-26 08:47:14.1672+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (11, 7, '2016-12-26 09:02:49.637648+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (12, 8, '2016-12-26 09:02:49.638096+00', 2956818340715429808, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (13, 9, '2016-12-26 09:02:49.63812+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (15, 11, '2016-12-26 09:02:49.638137+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (17, 13, '2016-12-26 09:02:49.638152+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (19, 15, '2016-12-26 09:02:49.638611+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (20, 16, '2016-12-26 10:02:49.638619+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (18, 14, '2016-12-26 10:02:49.638573+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (14, 10, '2016-12-26 07:47:14.166561+00', 7411192827700326425, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (10, 6, '2016-12-26 07:47:14.235958+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-26 07:47:14.235959+00', 'the card was declined');
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (16, 12, '2016-12-26 08:47:14.240769+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-26 07:47:14.24077+00', 'the bank is closed');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (14, 10, '2016-12-26 09:02:49.638129+00', 2956818340715429808, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (10, 6, '2016-12-26 09:02:49.70077+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-26 09:02:49.700772+00', 'the card was declined');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error) VALUES (16, 12, '2016-12-26 10:02:49.711436+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-26 09:02:49.711437+00', 'the bank is closed');
 
 
 --
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 07:47:14.219686+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 07:47:14.224049+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 07:47:14.234785+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 07:47:14.237452+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 07:47:14.240536+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 07:47:14.242918+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 09:02:49.689833+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 09:02:49.693203+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 09:02:49.716555+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 09:02:49.718397+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 09:02:49.719294+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 09:02:49.720297+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes) VALUES (3, 7411192827700326425, 12, '2016-12-26 08:47:14.25221+00', false, NULL, '{leased,committed}');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes) VALUES (3, 2956818340715429808, 11, '2016-12-26 10:02:49.722924+00', false, NULL, '{leased,committed}');
 
 
 --
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '728', '2016-12-26 07:47:14.105514+00', NULL, NULL, '$job/default/note', '', '88dc593a-ca73-4fab-af8d-73fe14b2c425', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '734', '2016-12-26 07:47:14.153002+00', NULL, NULL, '$job/default/note', '', '74c4fa69-8b8b-46bc-9184-5c6d359d8b47', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '736', '2016-12-26 07:47:14.160136+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '738', '2016-12-26 07:47:14.16526+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '738', '2016-12-26 07:47:14.165295+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '738', '2016-12-26 07:47:14.165302+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '738', '2016-12-26 07:47:14.165307+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '738', '2016-12-26 07:47:14.165311+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '739', '2016-12-26 07:47:14.165947+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '739', '2016-12-26 07:47:14.165982+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '740', '2016-12-26 07:47:14.166528+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '740', '2016-12-26 07:47:14.166555+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '740', '2016-12-26 07:47:14.166561+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '740', '2016-12-26 07:47:14.166566+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '740', '2016-12-26 07:47:14.166571+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '740', '2016-12-26 07:47:14.166576+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '741', '2016-12-26 07:47:14.167216+00', '2016-12-26 08:47:14.1672+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '741', '2016-12-26 07:47:14.167243+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '741', '2016-12-26 07:47:14.167249+00', '2016-12-26 08:47:14.167249+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '741', '2016-12-26 07:47:14.167262+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '764', '2016-12-26 07:47:14.268321+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '764', '2016-12-26 07:47:14.268382+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '764', '2016-12-26 07:47:14.268392+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '764', '2016-12-26 07:47:14.268401+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '728', '2016-12-26 09:02:49.591897+00', NULL, NULL, '$job/default/note', '', '19f98816-5337-47da-9c4a-57985dde5bd9', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '734', '2016-12-26 09:02:49.625751+00', NULL, NULL, '$job/default/note', '', '0b049671-9771-41c8-a821-d87e4dd13829', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '736', '2016-12-26 09:02:49.632013+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '738', '2016-12-26 09:02:49.637043+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '738', '2016-12-26 09:02:49.637078+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '738', '2016-12-26 09:02:49.637087+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '738', '2016-12-26 09:02:49.637094+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '738', '2016-12-26 09:02:49.637101+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '739', '2016-12-26 09:02:49.637608+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '739', '2016-12-26 09:02:49.637648+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '740', '2016-12-26 09:02:49.638096+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '740', '2016-12-26 09:02:49.63812+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '740', '2016-12-26 09:02:49.638129+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '740', '2016-12-26 09:02:49.638137+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '740', '2016-12-26 09:02:49.638144+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '740', '2016-12-26 09:02:49.638152+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '741', '2016-12-26 09:02:49.638587+00', '2016-12-26 10:02:49.638573+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '741', '2016-12-26 09:02:49.638611+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '741', '2016-12-26 09:02:49.63862+00', '2016-12-26 10:02:49.638619+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '741', '2016-12-26 09:02:49.638636+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '763', '2016-12-26 09:02:49.738532+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '763', '2016-12-26 09:02:49.738573+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '763', '2016-12-26 09:02:49.73858+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '763', '2016-12-26 09:02:49.738585+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-26 07:47:14.040812+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-26 09:02:49.526159+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until) VALUES ('note', '2016-12-26 07:47:14.108455+00');
+INSERT INTO outbox.periodic_jobs (name, done_until) VALUES ('note', '2016-12-26 09:02:49.594742+00');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723516137185418249, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723535616699940044, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-26 07:47:14.113722+00', 1, '731:731:', NULL, NULL, NULL, 0, 0, '2016-12-26 07:47:14.131225+00', 1);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-26 07:47:14.155129+00', 0, '735:735:', NULL, NULL, NULL, 0, 0, '2016-12-26 07:47:14.15513+00', 0);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-26 07:47:14.179376+00', 21, '736:743:736', NULL, NULL, NULL, 0, 0, '2016-12-26 07:47:14.196237+00', 17);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-26 09:02:49.599813+00', 1, '731:731:', NULL, NULL, NULL, 0, 0, '2016-12-26 09:02:49.612599+00', 1);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-26 09:02:49.627356+00', 0, '735:735:', NULL, NULL, NULL, 0, 0, '2016-12-26 09:02:49.627356+00', 0);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-26 09:02:49.650208+00', 21, '736:743:736', NULL, NULL, NULL, 0, 0, '2016-12-26 09:02:49.665274+00', 17);
 
 
 --

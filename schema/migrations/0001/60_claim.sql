@@ -158,7 +158,8 @@ returns table (
     max_attempts integer, published_at timestamptz, waited_us bigint
 )
 language plpgsql stable
-set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0 as $$
 begin
     return query
     select m.id, m.topic, m.key, m.uuid, m.metadata, m.payload, coalesce(m.max_attempts, 0), m.published_at,

@@ -48,7 +48,7 @@ end $$;
 create function @schema@.caught_up(p_subscriptions integer[]) returns table (id integer, wait_us bigint)
 language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
-set plan_cache_mode = force_generic_plan as $$
+set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0 as $$
 declare
     v_high  bigint := @schema@.last_message_id();
     v_epoch integer := (select epoch from @schema@.settings where cluster = (select system_identifier from pg_control_system()));

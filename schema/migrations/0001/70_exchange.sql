@@ -42,6 +42,7 @@ end $$;
 -- would let a frozen worker keep the lock.
 --
 -- The tables are nearly empty whenever they are analyzed, hence the planner settings.
+-- When they are large instead, a parallel plan would start processes for a single probe.
 create function @schema@.exchange(
     p_subscription integer, p_serial boolean, p_dead_blocks boolean,
     w @schema@.demand, p_admit integer, p_known bigint, p_lease_time interval, p_notify boolean,
@@ -60,7 +61,7 @@ create function @schema@.exchange(
 )
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
-set plan_cache_mode = force_generic_plan set lock_timeout = '3s' as $$
+set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0 set lock_timeout = '3s' as $$
 declare
     s        @schema@.subscriptions;
     l        @schema@.leases;
