@@ -126,11 +126,6 @@ func (r *rig) consume(config subscriber.Config, h message.NoPublishHandlerFunc, 
 	})
 }
 
-// expireLeases makes every worker lose what it holds, as a freeze would.
-func (r *rig) expireLeases() {
-	r.Exec(`update outbox.leases set revoked = true, expires_at = now()`)
-}
-
 func newSubscriber(t *testing.T, pool *pgxpool.Pool, config subscriber.Config) *subscriber.Subscriber {
 	t.Helper()
 	config.PollInterval = 50 * time.Millisecond

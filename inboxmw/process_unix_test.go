@@ -103,12 +103,12 @@ func TestAKeyGoesOnAfterItsWorkerDiesBetweenCommitAndAck(t *testing.T) {
 					create trigger lose_acks before delete on outbox.deliveries for each row execute function keep()`)
 			}
 			r.publish(keyed("k", "1"), keyed("k", "2"), keyed("k", "3"))
-			worker := startProcess(t, "hang after commit", r.URL)
+			worker := startProcess(t, "hang after commit", r.CrashURL())
 			r.Await(`select exists (select from outbox.deliveries where message_id = 2 and committed)
 				and exists (select from outbox.deliveries where message_id = 1) <> $1`, ackStored)
 			worker.kill()
+			r.ExpireCrashed()
 			r.Exec(`drop trigger if exists lose_acks on outbox.deliveries`)
-			r.expireLeases()
 
 			r.consume(subscriber.Config{}, r.write, r.middleware(noDedup))
 			r.AwaitDrained()
@@ -159,7 +159,7 @@ func TestAWorkerFrozenBeforeItsCommitHoldsOnlyItsKeyAndOnlyForATime(t *testing.T
 	assert.Equal(t, []string{"other"}, r.effects())
 
 	// The frozen transaction has the inbox record, until the idle timeout ends it.
-	r.expireLeases()
+	r.RevokeLeases()
 	r.AwaitDrained()
 	worker.signal(syscall.SIGCONT)
 	r.Await(`select count(*) > 0 from endings`)

@@ -71,7 +71,7 @@ func TestASupersededRunRollsBack(t *testing.T) {
 			}
 		}, mw)
 		testdb.AwaitClosed(t, written)
-		r.expireLeases()
+		r.RevokeLeases()
 		r.consume(subscriber.Config{}, r.writeAndPublish, mw)
 		r.AwaitDrained()
 		close(finish)

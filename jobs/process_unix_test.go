@@ -82,9 +82,9 @@ func TestAJobThatCrashesItsWorkerDiesByItsOwnLimit(t *testing.T) {
 	r := newRig(t)
 	r.enqueue(jobs.Define[string]("crash", nil, jobs.Config{}), "", jobs.Options{})
 	for range 3 {
-		err := exec.CommandContext(t.Context(), os.Args[0], "worker", r.URL, "burst").Run()
+		err := exec.CommandContext(t.Context(), os.Args[0], "worker", r.CrashURL(), "burst").Run()
 		require.EqualError(t, err, fmt.Sprint("exit status ", crashExit))
-		r.Exec(`update outbox.leases set expires_at = now()`)
+		r.ExpireCrashed()
 	}
 	require.NoError(t, exec.CommandContext(t.Context(), os.Args[0], "worker", r.URL, "burst").Run())
 	require.Len(t, r.deadLetters(), 1)

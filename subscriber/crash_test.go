@@ -165,13 +165,13 @@ func TestMessageThatCrashesItsWorkerBecomesADeadLetter(t *testing.T) {
 			publish(t, db, "t", batch...)
 
 			runs := map[string]int{}
-			config := childConfig{URL: db.URL, MaxAttempts: 3, SkipDead: skipDead}
+			config := childConfig{URL: db.CrashURL(), MaxAttempts: 3, SkipDead: skipDead}
 			for crashes := 1; crashes <= 3; crashes++ {
 				started, _, _ := startWorker(t, config)
 				for runs["poison"] < crashes {
 					runs[testdb.Receive(t, started)]++
 				}
-				db.Exec("update outbox.leases set expires_at = now()") // saves the wait
+				db.ExpireCrashed() // saves the wait
 			}
 			started, _, kill := startWorker(t, config)
 			db.AwaitDrained()

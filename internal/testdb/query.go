@@ -55,8 +55,22 @@ func (db *DB) Await(query string, args ...any) {
 		if err == nil && ok {
 			return
 		}
-		require.True(db.t, time.Now().Before(deadline), "still not true: %s (error: %v)", query, err)
+		if time.Now().After(deadline) {
+			require.FailNow(db.t, "still not true: "+query, "error: %v\n%s", err, db.unfinished())
+		}
 	}
+}
+
+// unfinished describes the first leases and deliveries, to explain a wait that failed.
+func (db *DB) unfinished() string {
+	var text string
+	err := db.Pool.QueryRow(context.Background(), `select concat_ws(e'\n', 'now: ' || now(),
+		(select string_agg('lease: ' || to_json(l), e'\n') from (select * from outbox.leases limit 10) l),
+		(select string_agg('delivery: ' || to_json(d), e'\n') from (select * from outbox.deliveries order by position limit 10) d))`).Scan(&text)
+	if err != nil {
+		return "the outbox cannot be read: " + err.Error()
+	}
+	return text
 }
 
 // AwaitDrained waits until every subscription has passed the whole log and has nothing
