@@ -72,7 +72,7 @@ func (m *monitor) read(ctx context.Context) (reading, error) {
 // backlog counts the messages that should have been handled by now, and still can be.
 func backlog(c admin.Counts) int64 { return c.Ready + c.InFlight + c.Retrying + c.Blocked }
 
-// latestErrors is a nicety: what it cannot find quickly it leaves out.
+// latestErrors is a nicety: what it cannot find quickly stays as in the last reading.
 func (m *monitor) latestErrors(ctx context.Context, stats admin.Stats) map[admin.Ref]string {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
@@ -83,7 +83,8 @@ func (m *monitor) latestErrors(ctx context.Context, stats admin.Stats) map[admin
 		}
 		list, err := m.admin.List(ctx, admin.Filter{State: admin.Dead, Group: sub.Group, Pattern: sub.Pattern}, admin.Page{Limit: 1})
 		if err != nil {
-			break
+			found[sub.Ref] = m.last.errors[sub.Ref]
+			continue
 		}
 		for _, msg := range list.Messages {
 			for _, d := range msg.Deliveries {
