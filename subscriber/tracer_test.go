@@ -75,6 +75,11 @@ func (tr *tracer) measure(ctx context.Context, conn *pgx.Conn, query string, arg
 	if !strings.Contains(query, `"outbox".`) || strings.HasPrefix(query, "explain") {
 		return
 	}
+	// Retention shares the pool. It pages through the log at times of its own, and no
+	// delivery waits for it.
+	if strings.Contains(query, ".sweep_") {
+		return
+	}
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	if !tr.measuring {
