@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/watermill-outbox/outbox/internal/txctx"
+	"github.com/watermill-outbox/outbox/internal/handling"
 )
 
 // ErrNoTx reports that a transaction was needed and the context carries none.
@@ -16,18 +16,18 @@ var ErrNoTx = errors.New("outbox: no transaction in the context: use outbox.With
 // WithTx returns a context that carries tx. A message with this context, or a job
 // enqueued with it, is published in tx. Once tx has ended, such a publish fails.
 func WithTx(ctx context.Context, tx pgx.Tx) context.Context {
-	return txctx.With(ctx, txctx.OfPgx(tx))
+	return handling.WithTx(ctx, handling.OfPgx(tx))
 }
 
 // WithSQLTx is [WithTx] for database/sql.
 func WithSQLTx(ctx context.Context, tx *sql.Tx) context.Context {
-	return txctx.With(ctx, txctx.OfSQL(tx))
+	return handling.WithTx(ctx, handling.OfSQL(tx))
 }
 
 // WithoutTx returns a context that hides the transaction of ctx, for a publish that
 // must commit by itself or goes to another database.
 func WithoutTx(ctx context.Context) context.Context {
-	return txctx.With(ctx, nil)
+	return handling.WithTx(ctx, nil)
 }
 
 // Tx returns the pgx transaction that ctx carries. In a handler under the middleware
@@ -50,10 +50,10 @@ func SQLTx(ctx context.Context) (*sql.Tx, error) {
 	return tx.SQL, err
 }
 
-func carried(ctx context.Context) (txctx.Tx, error) {
-	source := txctx.From(ctx)
+func carried(ctx context.Context) (handling.Tx, error) {
+	source := handling.TxFrom(ctx)
 	if source == nil {
-		return txctx.Tx{}, ErrNoTx
+		return handling.Tx{}, ErrNoTx
 	}
 	return source.Tx(ctx)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
 // Config tunes an Admin. The zero value is valid.
@@ -35,7 +36,7 @@ type Config struct {
 // Admin operates one outbox. It holds no connection, and is safe for concurrent use.
 type Admin struct {
 	pool          *pgxpool.Pool
-	store         *store.Store
+	store         *operator.Store
 	searchTimeout time.Duration
 	logger        watermill.LoggerAdapter
 }
@@ -57,7 +58,7 @@ func New(pool *pgxpool.Pool, config Config, logger watermill.LoggerAdapter) (*Ad
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	return &Admin{pool: pool, store: st, searchTimeout: timeout, logger: logger}, nil
+	return &Admin{pool: pool, store: &operator.Store{Store: st}, searchTimeout: timeout, logger: logger}, nil
 }
 
 // Options say how an operation that changes many rows is run.
@@ -86,14 +87,14 @@ func (a *Admin) Cutover(ctx context.Context) (int64, error) {
 }
 
 // inspect runs read on one snapshot of the database, with no limit on its time.
-func (a *Admin) inspect(ctx context.Context, read func(*store.Inspection) error) error {
+func (a *Admin) inspect(ctx context.Context, read func(*operator.Inspection) error) error {
 	return a.store.Inspect(ctx, a.pool, 0, read)
 }
 
 // search is inspect, cut off at SearchTimeout.
-func (a *Admin) search(ctx context.Context, read func(*store.Inspection) error) error {
+func (a *Admin) search(ctx context.Context, read func(*operator.Inspection) error) error {
 	err := a.store.Inspect(ctx, a.pool, a.searchTimeout, read)
-	if store.IsCutOff(err) && ctx.Err() == nil {
+	if operator.IsCutOff(err) && ctx.Err() == nil {
 		return refuse(ErrTimeout, "the search was cut off after %v: narrow it by state, group, topic, key or UUID", a.searchTimeout)
 	}
 	return err

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
 // BlockedKey is a key whose messages wait behind a dead, retrying or scheduled one.
@@ -45,7 +45,7 @@ func (a *Admin) BlockedKeys(ctx context.Context, filter Filter, page Page) (Bloc
 	search.Limit = page.Limit
 
 	list := BlockedKeyList{Keys: []BlockedKey{}}
-	err = a.search(ctx, func(in *store.Inspection) error {
+	err = a.search(ctx, func(in *operator.Inspection) error {
 		if ref != (Ref{}) {
 			if _, err := subscriptionsOf(ctx, in, ref); err != nil {
 				return err
@@ -65,7 +65,7 @@ func (a *Admin) BlockedKeys(ctx context.Context, filter Filter, page Page) (Bloc
 	return list, failure(action, err)
 }
 
-func blockedKeys(ctx context.Context, in *store.Inspection, lanes []store.BlockedLane) ([]BlockedKey, error) {
+func blockedKeys(ctx context.Context, in *operator.Inspection, lanes []operator.BlockedLane) ([]BlockedKey, error) {
 	ids := make([]int64, len(lanes))
 	for i, lane := range lanes {
 		ids[i] = lane.Head

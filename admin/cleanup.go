@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
 // Forever is the retention period that switches deletion off.
@@ -27,7 +28,7 @@ type Retention struct {
 // Retention returns the stored periods.
 func (a *Admin) Retention(ctx context.Context) (Retention, error) {
 	var r Retention
-	err := a.inspect(ctx, func(in *store.Inspection) error {
+	err := a.inspect(ctx, func(in *operator.Inspection) error {
 		p, err := in.Periods(ctx)
 		r = Retention{Messages: *cmp.Or(p.Messages, new(Forever)), Inbox: *cmp.Or(p.Inbox, new(Forever))}
 		return err
@@ -37,15 +38,15 @@ func (a *Admin) Retention(ctx context.Context) (Retention, error) {
 
 // SetMessageRetention stores [Retention.Messages]: a period from 0 up, or Forever.
 func (a *Admin) SetMessageRetention(ctx context.Context, period time.Duration) error {
-	return a.setRetention(ctx, "messages", period, store.Periods{Messages: &period})
+	return a.setRetention(ctx, "messages", period, operator.Periods{Messages: &period})
 }
 
 // SetInboxRetention stores [Retention.Inbox]: a period from 0 up, or Forever.
 func (a *Admin) SetInboxRetention(ctx context.Context, period time.Duration) error {
-	return a.setRetention(ctx, "inbox", period, store.Periods{Inbox: &period})
+	return a.setRetention(ctx, "inbox", period, operator.Periods{Inbox: &period})
 }
 
-func (a *Admin) setRetention(ctx context.Context, of string, period time.Duration, periods store.Periods) error {
+func (a *Admin) setRetention(ctx context.Context, of string, period time.Duration, periods operator.Periods) error {
 	const action = "set the retention"
 	if period < 0 && period != Forever {
 		return failure(action, refuse(ErrInvalid, "the period %v is negative", period))
@@ -97,9 +98,9 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 	}
 	var (
 		cutoff time.Time // zero if messages are kept for ever
-		subs   []store.SubscriptionRow
+		subs   []operator.SubscriptionRow
 	)
-	err := a.inspect(ctx, func(in *store.Inspection) error {
+	err := a.inspect(ctx, func(in *operator.Inspection) error {
 		stored, err := in.Periods(ctx)
 		if err != nil {
 			return err
@@ -122,9 +123,9 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 
 	if c.Dead {
 		for _, sub := range subs {
-			search := store.Search{State: string(Dead), FailedBefore: cutoff}
+			search := operator.Search{State: string(Dead), FailedBefore: cutoff}
 			err := a.mendSubscription(ctx, sub, search, a.store.DiscardDead, options, &cleaned.DeadLetters)
-			if err != nil && !store.IsSubscriptionGone(err) {
+			if err != nil && !operator.IsSubscriptionGone(err) {
 				return err
 			}
 		}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
 // The kinds of refusal, for [errors.Is]. Any other error is the database's.
@@ -38,7 +38,7 @@ func failure(action string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if store.IsSubscriptionGone(err) {
+	if operator.IsSubscriptionGone(err) {
 		err = refuse(ErrNotFound, "the subscription was deleted meanwhile")
 	}
 	return fmt.Errorf("admin: %s: %w", action, err)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/watermill-outbox/outbox/admin"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
 

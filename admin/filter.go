@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // State is where a message stands in one subscription.
@@ -62,25 +62,25 @@ func (f Filter) empty() bool {
 }
 
 // search checks the filter and translates it.
-func (f Filter) search() (store.Search, error) {
+func (f Filter) search() (operator.Search, error) {
 	if f.State != "" && !slices.Contains(States(), f.State) {
-		return store.Search{}, refuse(ErrInvalid, "state %q is not one of %v", f.State, States())
+		return operator.Search{}, refuse(ErrInvalid, "state %q is not one of %v", f.State, States())
 	}
 	if len(f.IDs) > maxIDs {
-		return store.Search{}, refuse(ErrInvalid, "%d ids are over the limit of %d", len(f.IDs), maxIDs)
+		return operator.Search{}, refuse(ErrInvalid, "%d ids are over the limit of %d", len(f.IDs), maxIDs)
 	}
 	if f.State == Unsubscribed && f.Group+f.Pattern != "" {
-		return store.Search{}, refuse(ErrInvalid, "an unsubscribed message has no group or pattern: leave those out")
+		return operator.Search{}, refuse(ErrInvalid, "an unsubscribed message has no group or pattern: leave those out")
 	}
-	return store.Search{
+	return operator.Search{
 			IDs: f.IDs, State: string(f.State), Topic: f.Topic, Group: f.Group, Pattern: f.Pattern,
 			Key: f.Key, UUID: f.UUID, Error: f.Error,
 		}, invalid(
 			Ref{f.Group, f.Pattern}.check(),
-			limits.CheckText("the topic", f.Topic, limits.Topic),
-			limits.CheckText("the key", f.Key, limits.Key),
-			limits.CheckText("the UUID", f.UUID, limits.UUID),
-			limits.CheckText("the error text", f.Error, limits.ErrorText),
+			wire.CheckText("the topic", f.Topic, wire.MaxTopic),
+			wire.CheckText("the key", f.Key, wire.MaxKey),
+			wire.CheckText("the UUID", f.UUID, wire.MaxUUID),
+			wire.CheckText("the error text", f.Error, wire.MaxErrorText),
 		)
 }
 

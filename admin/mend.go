@@ -6,7 +6,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
 // mendBatch is how many deliveries change under one hold of a subscription's lock.
@@ -21,7 +21,7 @@ const mendBatch = 1000
 func (a *Admin) Requeue(ctx context.Context, filter Filter, options Options) (int64, error) {
 	n, err := a.mend(ctx, filter, options, mending{
 		past: "Requeued", states: []State{Dead},
-		narrow: func(s *store.Search) { s.State, s.Ascending = string(Dead), true },
+		narrow: func(s *operator.Search) { s.State, s.Ascending = string(Dead), true },
 		apply:  a.store.Requeue,
 	})
 	return n, failure("requeue", err)
@@ -39,7 +39,7 @@ func (a *Admin) Discard(ctx context.Context, filter Filter, options Options) (in
 	n, err := a.mend(ctx, filter, options, mending{
 		past: "Discarded", states: []State{Dead, Ready, Scheduled, Retrying, Blocked}, single: true,
 		// The order stays newest first, so a key is freed only after the rest of it is gone.
-		narrow: func(s *store.Search) { s.Unleased = true },
+		narrow: func(s *operator.Search) { s.Unleased = true },
 		apply:  apply,
 	})
 	return n, failure("discard", err)
@@ -50,7 +50,7 @@ func (a *Admin) Discard(ctx context.Context, filter Filter, options Options) (in
 func (a *Admin) RunNow(ctx context.Context, filter Filter, options Options) (int64, error) {
 	n, err := a.mend(ctx, filter, options, mending{
 		past: "Made due", states: []State{Scheduled, Retrying, Blocked},
-		narrow: func(s *store.Search) { s.Unleased, s.NotDue = true, true },
+		narrow: func(s *operator.Search) { s.Unleased, s.NotDue = true, true },
 		apply:  a.store.RunNow,
 	})
 	return n, failure("run now", err)
@@ -61,8 +61,8 @@ type mending struct {
 	past   string  // the verb for the log
 	states []State // those that a filter may ask for
 	single bool    // it may touch only one subscription
-	narrow func(*store.Search)
-	apply  store.Mend
+	narrow func(*operator.Search)
+	apply  operator.Mend
 }
 
 func (a *Admin) mend(ctx context.Context, filter Filter, options Options, m mending) (int64, error) {
@@ -99,8 +99,8 @@ func (a *Admin) mend(ctx context.Context, filter Filter, options Options, m mend
 }
 
 // affected lists the subscriptions in which a search finds anything.
-func (a *Admin) affected(ctx context.Context, search store.Search) (affected []store.SubscriptionRow, err error) {
-	err = a.inspect(ctx, func(in *store.Inspection) error {
+func (a *Admin) affected(ctx context.Context, search operator.Search) (affected []operator.SubscriptionRow, err error) {
+	err = a.inspect(ctx, func(in *operator.Inspection) error {
 		subs, err := subscriptionsOf(ctx, in, Ref{search.Group, search.Pattern})
 		if err != nil {
 			return err
@@ -123,12 +123,12 @@ func (a *Admin) affected(ctx context.Context, search store.Search) (affected []s
 // mendSubscription walks the ids once, so a message that dies again is not requeued again.
 // It finds each batch without the lock, and apply checks it again under the lock.
 func (a *Admin) mendSubscription(
-	ctx context.Context, sub store.SubscriptionRow, search store.Search, apply store.Mend, options Options, total *int64,
+	ctx context.Context, sub operator.SubscriptionRow, search operator.Search, apply operator.Mend, options Options, total *int64,
 ) error {
 	search.Subscription, search.Limit = sub.ID, mendBatch
 	for {
 		var ids []int64
-		err := a.inspect(ctx, func(in *store.Inspection) (err error) {
+		err := a.inspect(ctx, func(in *operator.Inspection) (err error) {
 			ids, err = in.Find(ctx, search)
 			return err
 		})

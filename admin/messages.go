@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
 const (
@@ -91,7 +91,7 @@ func (a *Admin) List(ctx context.Context, filter Filter, page Page) (MessageList
 	search.Before, search.Limit = page.Cursor, page.Limit+1
 
 	var list MessageList
-	err = a.search(ctx, func(in *store.Inspection) error {
+	err = a.search(ctx, func(in *operator.Inspection) error {
 		if filter.Group+filter.Pattern != "" {
 			if _, err := subscriptionsOf(ctx, in, Ref{filter.Group, filter.Pattern}); err != nil {
 				return err
@@ -114,7 +114,7 @@ func (a *Admin) List(ctx context.Context, filter Filter, page Page) (MessageList
 // Message returns the message with this [Summary.ID]. To find one by its UUID, use List.
 func (a *Admin) Message(ctx context.Context, id int64) (Message, error) {
 	var msg Message
-	err := a.inspect(ctx, func(in *store.Inspection) error {
+	err := a.inspect(ctx, func(in *operator.Inspection) error {
 		found, err := summaries(ctx, in, []int64{id})
 		if err != nil {
 			return err
@@ -130,7 +130,7 @@ func (a *Admin) Message(ctx context.Context, id int64) (Message, error) {
 }
 
 // summaries returns those of the messages that exist, newest first.
-func summaries(ctx context.Context, in *store.Inspection, ids []int64) ([]Summary, error) {
+func summaries(ctx context.Context, in *operator.Inspection, ids []int64) ([]Summary, error) {
 	messages, err := in.Messages(ctx, ids)
 	if err != nil {
 		return nil, err

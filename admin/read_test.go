@@ -11,7 +11,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/admin"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
 

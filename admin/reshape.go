@@ -10,8 +10,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 const (
@@ -30,7 +30,7 @@ func (a *Admin) DeleteSubscription(ctx context.Context, ref Ref, options Options
 	if err != nil {
 		return 0, failure(action, err)
 	}
-	err = a.inspect(ctx, func(in *store.Inspection) error {
+	err = a.inspect(ctx, func(in *operator.Inspection) error {
 		tallies, _, err := in.Tally(ctx)
 		unfinished = subscriptionStats(in.Now, sub, tallies[sub.ID]).Kept
 		return err
@@ -98,9 +98,9 @@ func (a *Admin) change(ctx context.Context, ref Ref, change Change, options Opti
 		err = a.whileVacant(ctx, row, try)
 	}
 	switch {
-	case store.IsNameTaken(err):
+	case operator.IsNameTaken(err):
 		return Subscription{}, nameTaken(sub.Ref)
-	case store.IsDeadInTheWay(err):
+	case operator.IsDeadInTheWay(err):
 		return Subscription{}, errDeadInTheWay
 	case err != nil:
 		return Subscription{}, err
@@ -119,7 +119,7 @@ func nameTaken(ref Ref) error {
 
 // checkChange foresees the conflicts, for a dry run and to spare a needless pause.
 func (a *Admin) checkChange(ctx context.Context, id int32, old, sub Subscription) error {
-	return a.inspect(ctx, func(in *store.Inspection) error {
+	return a.inspect(ctx, func(in *operator.Inspection) error {
 		others, err := in.Subscriptions(ctx, sub.Group, sub.Pattern)
 		if err != nil {
 			return err
@@ -172,15 +172,15 @@ func (a *Admin) replay(ctx context.Context, ref Ref, replay Replay, options Opti
 	if replay.From.IsZero() {
 		return Replayed{}, refuse(ErrInvalid, "the time to replay from is not set")
 	}
-	if err := invalid(limits.CheckText("the inbox consumer", replay.ClearInbox, limits.Key)); err != nil {
+	if err := invalid(wire.CheckText("the inbox consumer", replay.ClearInbox, wire.MaxKey)); err != nil {
 		return Replayed{}, err
 	}
 	sub, err := a.resolve(ctx, ref)
 	if err != nil {
 		return Replayed{}, err
 	}
-	var extent store.ReplayExtent
-	err = a.inspect(ctx, func(in *store.Inspection) (err error) {
+	var extent operator.ReplayExtent
+	err = a.inspect(ctx, func(in *operator.Inspection) (err error) {
 		if replay.From.After(in.Now) {
 			return refuse(ErrInvalid, "%s is in the future, and a replay only goes back", replay.From.Format(time.RFC3339))
 		}
@@ -213,7 +213,7 @@ func (a *Admin) replay(ctx context.Context, ref Ref, replay Replay, options Opti
 }
 
 // whileVacant pauses a subscription and repeats try until no lease is in its way.
-func (a *Admin) whileVacant(ctx context.Context, sub store.SubscriptionRow, try func() (done bool, err error)) (err error) {
+func (a *Admin) whileVacant(ctx context.Context, sub operator.SubscriptionRow, try func() (done bool, err error)) (err error) {
 	pausedHere, err := a.store.SetPaused(ctx, a.pool, sub.ID, true)
 	// A pause whose reply was lost may have happened.
 	if pausedHere || (err != nil && !sub.Paused) {
@@ -233,10 +233,10 @@ func (a *Admin) whileVacant(ctx context.Context, sub store.SubscriptionRow, try 
 	return err
 }
 
-func (a *Admin) endPause(ctx context.Context, sub store.SubscriptionRow) error {
+func (a *Admin) endPause(ctx context.Context, sub operator.SubscriptionRow) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)
 	defer cancel()
-	if _, err := a.store.SetPaused(ctx, a.pool, sub.ID, false); err != nil && !store.IsSubscriptionGone(err) {
+	if _, err := a.store.SetPaused(ctx, a.pool, sub.ID, false); err != nil && !operator.IsSubscriptionGone(err) {
 		return fmt.Errorf("the subscription may be left paused, and needs a resume: %w", err)
 	}
 	return nil

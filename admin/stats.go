@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
 // unattendedAfter is far longer than any worker with room takes to notice new work.
@@ -56,7 +56,7 @@ type SubscriptionStats struct {
 // and unsubscribed messages and with the number of topics, and not with finished messages.
 func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 	var stats Stats
-	err := a.inspect(ctx, func(in *store.Inspection) error {
+	err := a.inspect(ctx, func(in *operator.Inspection) error {
 		subs, err := in.Subscriptions(ctx, "", "")
 		if err != nil {
 			return err
@@ -75,7 +75,7 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 	return stats, failure("stats", err)
 }
 
-func subscriptionStats(now time.Time, sub store.SubscriptionRow, tallies []store.Tally) SubscriptionStats {
+func subscriptionStats(now time.Time, sub operator.SubscriptionRow, tallies []operator.Tally) SubscriptionStats {
 	s := SubscriptionStats{Subscription: subscriptionOf(sub), Workers: sub.Workers}
 	for _, t := range tallies {
 		s.add(countsOf(now, t))
@@ -91,7 +91,7 @@ func subscriptionStats(now time.Time, sub store.SubscriptionRow, tallies []store
 	return s
 }
 
-func countsOf(now time.Time, t store.Tally) Counts {
+func countsOf(now time.Time, t operator.Tally) Counts {
 	switch State(t.State) {
 	case Ready:
 		return Counts{Ready: t.Count, OldestReadySeconds: max(now.Sub(t.DueSince).Seconds(), 0)}

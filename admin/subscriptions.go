@@ -9,8 +9,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/operator"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Ref names a subscription. In a request, Pattern may be empty if the group has only one.
@@ -22,7 +22,7 @@ type Ref struct {
 }
 
 func (r Ref) check() error {
-	return errors.Join(limits.CheckText("the group", r.Group, limits.Group), limits.CheckText("the pattern", r.Pattern, limits.Topic))
+	return errors.Join(wire.CheckText("the group", r.Group, wire.MaxGroup), wire.CheckText("the pattern", r.Pattern, wire.MaxTopic))
 }
 
 // Subscription is a consumer group's interest in a topic or pattern.
@@ -35,7 +35,7 @@ type Subscription struct {
 	CreatedAt time.Time `json:"created_at"`
 }
 
-func subscriptionOf(row store.SubscriptionRow) Subscription {
+func subscriptionOf(row operator.SubscriptionRow) Subscription {
 	return Subscription{
 		Ref: Ref{row.Group, row.Pattern}, Serial: row.Serial, SkipDead: !row.DeadBlocks, Paused: row.Paused, CreatedAt: row.CreatedAt,
 	}
@@ -44,7 +44,7 @@ func subscriptionOf(row store.SubscriptionRow) Subscription {
 // Subscriptions lists every subscription, in order of group and pattern.
 func (a *Admin) Subscriptions(ctx context.Context) ([]Subscription, error) {
 	subs := []Subscription{}
-	err := a.inspect(ctx, func(in *store.Inspection) error {
+	err := a.inspect(ctx, func(in *operator.Inspection) error {
 		rows, err := in.Subscriptions(ctx, "", "")
 		for _, row := range rows {
 			subs = append(subs, subscriptionOf(row))
@@ -85,14 +85,14 @@ func (a *Admin) setPaused(ctx context.Context, ref Ref, paused bool, event strin
 }
 
 // resolve returns the one subscription that ref names.
-func (a *Admin) resolve(ctx context.Context, ref Ref) (sub store.SubscriptionRow, err error) {
+func (a *Admin) resolve(ctx context.Context, ref Ref) (sub operator.SubscriptionRow, err error) {
 	if ref.Group == "" {
 		return sub, refuse(ErrInvalid, "the group is empty")
 	}
 	if err := invalid(ref.check()); err != nil {
 		return sub, err
 	}
-	err = a.inspect(ctx, func(in *store.Inspection) error {
+	err = a.inspect(ctx, func(in *operator.Inspection) error {
 		subs, err := subscriptionsOf(ctx, in, ref)
 		if err != nil {
 			return err
@@ -108,7 +108,7 @@ func (a *Admin) resolve(ctx context.Context, ref Ref) (sub store.SubscriptionRow
 
 // subscriptionsOf lists those that agree with the fields that ref sets. A name that fits
 // none is an error, so that a slip of the keyboard does not look like good news.
-func subscriptionsOf(ctx context.Context, in *store.Inspection, ref Ref) ([]store.SubscriptionRow, error) {
+func subscriptionsOf(ctx context.Context, in *operator.Inspection, ref Ref) ([]operator.SubscriptionRow, error) {
 	subs, err := in.Subscriptions(ctx, ref.Group, ref.Pattern)
 	switch {
 	case err != nil || len(subs) > 0 || ref == Ref{}:
@@ -123,7 +123,7 @@ func subscriptionsOf(ctx context.Context, in *store.Inspection, ref Ref) ([]stor
 }
 
 // names lists the first few subscriptions, for an error.
-func names(subs []store.SubscriptionRow) string {
+func names(subs []operator.SubscriptionRow) string {
 	const most = 5
 	var list []string
 	for _, sub := range subs[:min(len(subs), most)] {
@@ -135,6 +135,6 @@ func names(subs []store.SubscriptionRow) string {
 	return strings.Join(list, ", ")
 }
 
-func (a *Admin) log(event string, sub store.SubscriptionRow, fields watermill.LogFields) {
+func (a *Admin) log(event string, sub operator.SubscriptionRow, fields watermill.LogFields) {
 	a.logger.Info(event, watermill.LogFields{"consumer_group": sub.Group, "pattern": sub.Pattern}.Add(fields))
 }

@@ -12,7 +12,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/watermill-outbox/outbox/internal/localserver"
+	"github.com/watermill-outbox/outbox/internal/testkit/localserver"
 )
 
 type sinkKind string

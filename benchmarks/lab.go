@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/watermill-outbox/outbox/internal/localserver"
+	"github.com/watermill-outbox/outbox/internal/testkit/localserver"
 )
 
 // Durability is PostgreSQL's default: fsync, synchronous commit and full page writes.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/admin"
 	"github.com/watermill-outbox/outbox/dashboard"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func ExampleNew() {

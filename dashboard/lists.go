@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/watermill-outbox/outbox/admin"
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 var (
@@ -161,7 +161,7 @@ func (h *Handler) find(w http.ResponseWriter, r *http.Request, query url.Values)
 	if id, ok := strings.CutPrefix(text, "#"); ok && id != "" && strings.Trim(id, "0123456789") == "" {
 		return redirect(w, "message?id="+id)
 	}
-	if text != "" && len(text) <= limits.UUID {
+	if text != "" && len(text) <= wire.MaxUUID {
 		list, err := h.admin.List(r.Context(), admin.Filter{UUID: text}, admin.Page{Limit: 2})
 		switch {
 		case err != nil:

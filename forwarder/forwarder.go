@@ -24,8 +24,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/pattern"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/retrymw"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
@@ -158,7 +158,7 @@ func (f *Forwarder) forward(msg *message.Message) error {
 	}
 	for _, r := range f.routes {
 		switch {
-		case !pattern.Match(r.match, d.Row.Topic):
+		case !wire.Match(r.match, d.Row.Topic):
 		case r.to == nil:
 			return nil
 		default:

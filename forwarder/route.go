@@ -8,9 +8,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/watermill-outbox/outbox/internal/forwarding"
-	"github.com/watermill-outbox/outbox/internal/limits"
-	"github.com/watermill-outbox/outbox/internal/pattern"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Route says what becomes of the messages of some topics. The first route that matches
@@ -75,7 +74,7 @@ func (r Route) validate() error {
 	switch {
 	case r.Match == "":
 		return errors.New("its Match is empty: use * for every topic")
-	case strings.HasPrefix(r.Match, pattern.JobPrefix):
+	case strings.HasPrefix(r.Match, wire.JobPrefix):
 		return errors.New("jobs cannot be forwarded")
 	case r.Ignore == (r.To != nil):
 		return errors.New("set either To or Ignore")
@@ -87,7 +86,7 @@ func (r Route) validate() error {
 
 func (d *Destination) validate() error {
 	var problem string
-	switch templateErr := forwarding.CheckTemplate(d.Topic); {
+	switch templateErr := wire.CheckTemplate(d.Topic); {
 	case d.Name == "":
 		return errors.New("its destination has no Name")
 	case (d.Publisher == nil) == (d.Handler == nil):
@@ -99,7 +98,7 @@ func (d *Destination) validate() error {
 	case d.Timeout < 0 || d.GiveUpAfter < 0:
 		problem = "Timeout and GiveUpAfter may not be negative"
 	default:
-		return limits.CheckText("the Name of its destination", d.Name, limits.Group)
+		return wire.CheckText("the Name of its destination", d.Name, wire.MaxGroup)
 	}
 	return fmt.Errorf("destination %q: %s", d.Name, problem)
 }

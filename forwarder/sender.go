@@ -13,9 +13,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/forwarding"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/meta"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/publisher"
 )
 
@@ -37,7 +37,7 @@ func newSender(d Destination, config *Config, logger watermill.LoggerAdapter) *s
 		slots:  newSlots(config.Subscriber.Concurrency),
 		health: newHealth(d.Name, config.ProbeInterval, logger),
 	}
-	s.Topic = cmp.Or(s.Topic, forwarding.Placeholder)
+	s.Topic = cmp.Or(s.Topic, wire.Placeholder)
 	handler := d.Handler
 	if handler == nil {
 		handler, s.Timeout = s.publish, cmp.Or(s.Timeout, defaultPublishTimeout)
@@ -118,7 +118,7 @@ func (s *sender) publish(msg *message.Message) error {
 	d := handling.From(msg.Context())
 	// The context may travel on to another handler, whose transaction and verdict are its own.
 	ctx := handling.With(outbox.WithoutTx(msg.Context()), nil)
-	ctx = forwarding.WithOrigin(ctx, forwarding.Origin{Key: d.Row.Key, PublishedAt: d.Row.PublishedAt})
+	ctx = wire.WithOrigin(ctx, wire.Origin{Key: d.Row.Key, PublishedAt: d.Row.PublishedAt})
 	out := message.NewMessageWithContext(ctx, msg.UUID, msg.Payload)
 	out.Metadata = forwarding.Metadata(msg)
 	if key := d.Row.Key; key != "" {
@@ -126,14 +126,14 @@ func (s *sender) publish(msg *message.Message) error {
 			out.Metadata.Set(s.KeyMetadata, key)
 		}
 		if _, toOutbox := s.Publisher.(*publisher.Publisher); toOutbox {
-			out.Metadata.Set(meta.Key, key)
+			out.Metadata.Set(wire.KeyEntry, key)
 		}
 	}
 	return s.Publisher.Publish(s.topicFor(d), out)
 }
 
 func (s *sender) topicFor(d *handling.Delivery) string {
-	return strings.ReplaceAll(s.Topic, forwarding.Placeholder, d.Row.Topic)
+	return strings.ReplaceAll(s.Topic, wire.Placeholder, d.Row.Topic)
 }
 
 // noVerdict is the kind of an error that asks for nothing.

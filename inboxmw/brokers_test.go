@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/watermill-outbox/outbox/inboxmw"
-	"github.com/watermill-outbox/outbox/internal/forwardtest"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func TestBehindKafka(t *testing.T) {

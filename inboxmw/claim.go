@@ -8,8 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 const maxIDBytes = 1024
@@ -66,12 +66,12 @@ func checkConsumer(consumer string) error {
 	if consumer == "" {
 		return errors.New("the consumer is empty")
 	}
-	return limits.CheckText("the consumer", consumer, limits.Group)
+	return wire.CheckText("the consumer", consumer, wire.MaxGroup)
 }
 
 func checkID(id string) error {
 	if id == "" {
 		return errors.New("the message id is empty")
 	}
-	return limits.CheckText("the message id", id, maxIDBytes)
+	return wire.CheckText("the message id", id, maxIDBytes)
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // defaultIdleTimeout is the subscriber's default lease.
@@ -50,5 +50,5 @@ func (c *Config) validate() error {
 	if c.NoDedup && (c.Consumer != "" || c.ID != nil) {
 		return errors.New("NoDedup keeps no records, so Consumer and ID would have no effect: unset them, or NoDedup")
 	}
-	return limits.CheckText("Consumer", c.Consumer, limits.Group)
+	return wire.CheckText("Consumer", c.Consumer, wire.MaxGroup)
 }

@@ -8,12 +8,11 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 // database is a pool of either driver.
 type database struct {
-	home *txctx.Home
+	home *handling.Home
 	gate *gate
 	// begin opens a transaction under ctx, for use until life ends, and reports whether
 	// the opening's record is the first.
@@ -23,7 +22,7 @@ type database struct {
 // transaction is a handler's transaction as the middleware sees it.
 type transaction interface {
 	// handle is the transaction as the handler sees it.
-	handle() txctx.Tx
+	handle() handling.Tx
 	// commit commits, with the ack of the delivery unless that is nil.
 	commit(ctx context.Context, d *handling.Delivery) error
 	// release rolls back what has not committed, and returns the connection to its pool.

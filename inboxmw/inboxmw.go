@@ -28,7 +28,6 @@ import (
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 // New returns the middleware. Handlers get their transaction from [outbox.Tx]. It does
@@ -93,7 +92,7 @@ var handlers atomic.Uint64
 
 // runOf returns the run that an outer instance of the middleware has begun for msg, or nil.
 func runOf(msg *message.Message) *run {
-	if r, ok := txctx.From(msg.Context()).(*run); ok && r.msg == msg {
+	if r, ok := handling.TxFrom(msg.Context()).(*run); ok && r.msg == msg {
 		return r
 	}
 	return nil
@@ -116,7 +115,7 @@ func (m *middleware) handle(h *handler, msg *message.Message) ([]*message.Messag
 	if !nested {
 		r = &run{middleware: m, handler: h, msg: msg, ctx: ctx}
 		defer r.end()
-		ctx = txctx.With(ctx, r)
+		ctx = handling.WithTx(ctx, r)
 		msg.SetContext(ctx)
 	} else if r.middleware.database.gate != m.database.gate {
 		return nil, errors.New("inboxmw: the handler is under two of these middlewares with different pools, and can have only one transaction")

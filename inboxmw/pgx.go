@@ -11,7 +11,6 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 // The transaction states that PostgreSQL reports.
@@ -22,7 +21,7 @@ const (
 
 func pgxDatabase(pool *pgxpool.Pool) *database {
 	return &database{
-		home: txctx.PgxHome(pool),
+		home: handling.PgxHome(pool),
 		gate: gateOf(pool, int(pool.Stat().MaxConns())),
 		begin: func(ctx, _ context.Context, st *store.Store, o store.Opening) (transaction, bool, error) {
 			pooled, err := pool.Acquire(ctx)
@@ -51,7 +50,7 @@ type pgxTx struct {
 	derived atomic.Bool
 }
 
-func (t *pgxTx) handle() txctx.Tx { return txctx.Tx{Pgx: t} }
+func (t *pgxTx) handle() handling.Tx { return handling.Tx{Pgx: t} }
 
 func (t *pgxTx) commit(ctx context.Context, d *handling.Delivery) error {
 	switch status := t.conn.PgConn().TxStatus(); {

@@ -16,7 +16,6 @@ import (
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 // The statements that end a transaction outlive the message's context, since one that is
@@ -33,7 +32,7 @@ var (
 		"inboxmw: the handler committed or rolled back its transaction: leave that to the middleware, and return an error to roll back"))
 )
 
-// run is one pass of one message through the middleware, and the [txctx.Source] of its
+// run is one pass of one message through the middleware, and the [handling.TxSource] of its
 // transaction.
 type run struct {
 	sync.Mutex // held by a publisher while it uses the transaction
@@ -52,19 +51,19 @@ type run struct {
 }
 
 // Tx returns the transaction, and begins it if need be.
-func (r *run) Tx(ctx context.Context) (txctx.Tx, error) {
+func (r *run) Tx(ctx context.Context) (handling.Tx, error) {
 	if err := r.handler.order.inspect(); err != nil {
-		return txctx.Tx{}, err
+		return handling.Tx{}, err
 	}
 	r.uses.Add(1)
 	r.state.Lock()
 	defer r.state.Unlock()
 	if r.ended {
-		return txctx.Tx{}, errReturned
+		return handling.Tx{}, errReturned
 	}
 	if r.tx == nil {
 		if _, err := r.begin(ctx, r.middleware.store, nil); err != nil {
-			return txctx.Tx{}, err
+			return handling.Tx{}, err
 		}
 	}
 	return r.tx.handle(), nil

@@ -7,12 +7,11 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 func sqlDatabase(db *sql.DB) *database {
 	return &database{
-		home: txctx.SQLHome(db),
+		home: handling.SQLHome(db),
 		gate: gateOf(db, db.Stats().MaxOpenConnections),
 		begin: func(ctx, life context.Context, st *store.Store, o store.Opening) (transaction, bool, error) {
 			// A *sql.Tx rolls back when its context ends, and ctx may be that of one query.
@@ -41,7 +40,7 @@ type sqlTx struct {
 	cancel context.CancelFunc
 }
 
-func (t *sqlTx) handle() txctx.Tx { return txctx.Tx{SQL: t.tx} }
+func (t *sqlTx) handle() handling.Tx { return handling.Tx{SQL: t.tx} }
 
 func (t *sqlTx) commit(ctx context.Context, d *handling.Delivery) (err error) {
 	defer context.AfterFunc(ctx, t.cancel)()

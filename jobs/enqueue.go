@@ -12,8 +12,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/publisher"
 )
 
@@ -46,7 +46,7 @@ func (o *Options) validate() error {
 	case o.MaxAttempts < 0:
 		return fmt.Errorf("MaxAttempts %d is negative", o.MaxAttempts)
 	}
-	return cmp.Or(limits.CheckText("Key", o.Key, limits.Key), limits.CheckText("UniqueKey", o.UniqueKey, limits.Key))
+	return cmp.Or(wire.CheckText("Key", o.Key, wire.MaxKey), wire.CheckText("UniqueKey", o.UniqueKey, wire.MaxKey))
 }
 
 // Item is one job of a batch.

@@ -21,7 +21,7 @@ import (
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/backoff"
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/pattern"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/retrymw"
 )
 
@@ -150,7 +150,7 @@ func (s *spec) validate() error {
 
 func (s *spec) topic() string { return queuePrefix(s.config.Queue) + s.name }
 
-func queuePrefix(queue string) string { return pattern.JobPrefix + queue + "/" }
+func queuePrefix(queue string) string { return wire.JobPrefix + queue + "/" }
 
 func (s *spec) maxAttempts() int {
 	switch s.config.Retries {

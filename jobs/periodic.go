@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/watermill-outbox/outbox/internal/backoff"
-	"github.com/watermill-outbox/outbox/internal/cron"
+	"github.com/watermill-outbox/outbox/jobs/internal/cron"
 	"github.com/watermill-outbox/outbox/publisher"
 )
 

@@ -15,7 +15,6 @@ import (
 
 	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/internal/burst"
-	"github.com/watermill-outbox/outbox/internal/signals"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/publisher"
 )
@@ -203,12 +202,4 @@ func (w *Worker) withRouter(isBurst bool, run func(*message.Router) error) error
 		return fmt.Errorf("jobs: %w", err)
 	}
 	return nil
-}
-
-// SignalContext returns a context for [Worker.Run], or for a Router, in a main function. It
-// ends at the first SIGINT or SIGTERM, so that the work in hand finishes. A second signal
-// exits the process at once, and its jobs run again when their lease expires. stop ends
-// the context and gives the signals back.
-func SignalContext(parent context.Context) (ctx context.Context, stop context.CancelFunc) {
-	return signals.Context(parent)
 }

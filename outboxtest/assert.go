@@ -17,7 +17,7 @@ func (o *Outbox) Published(topic string) []*message.Message {
 	o.t.Helper()
 	var messages []*message.Message
 	o.do(func(ctx context.Context) error {
-		rows, err := o.store.Logged(ctx, o.view, topic)
+		rows, err := o.logged(ctx, topic)
 		for _, row := range rows {
 			msg := message.NewMessage(row.UUID, row.Payload)
 			if row.Metadata != nil {
@@ -51,7 +51,7 @@ func (o *Outbox) require(want int, topic string) []*message.Message {
 	messages := o.Published(topic)
 	if len(messages) != want {
 		o.do(func(ctx context.Context) error {
-			summary, err := o.store.LogSummary(ctx, o.view)
+			summary, err := o.logSummary(ctx)
 			if err != nil {
 				return err
 			}

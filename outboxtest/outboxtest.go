@@ -58,7 +58,7 @@ func New(t testing.TB, pool *pgxpool.Pool) *Outbox {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
-		if err := o.store.Drop(ctx, pool, dropTimeout); err != nil {
+		if err := o.drop(ctx); err != nil {
 			t.Errorf("outboxtest: drop schema %s, which needs the pool open and the test's transactions ended: %v", o.Schema, err)
 		}
 	})

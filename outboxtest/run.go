@@ -102,5 +102,5 @@ func explainTimeout(ctx context.Context, err error) error {
 // Periodic schedules do not move.
 func (o *Outbox) FastForward() {
 	o.t.Helper()
-	o.do(func(ctx context.Context) error { return o.store.FastForward(ctx, o.pool) })
+	o.do(o.fastForward)
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // maxPublishBytes bounds one call. Sent as text, its payloads double in size, and must
@@ -43,6 +43,6 @@ func (c Config) resolve() (Config, error) {
 	if c.MaxPayloadBytes < 0 || c.MaxPayloadBytes > maxPublishBytes {
 		return c, fmt.Errorf("MaxPayloadBytes %d is outside the range 1 to %d", c.MaxPayloadBytes, maxPublishBytes)
 	}
-	c.MaxPayloadBytes = cmp.Or(c.MaxPayloadBytes, limits.Payload)
+	c.MaxPayloadBytes = cmp.Or(c.MaxPayloadBytes, wire.MaxPayload)
 	return c, nil
 }

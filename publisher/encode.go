@@ -8,10 +8,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/watermill-outbox/outbox/internal/envelope"
-	"github.com/watermill-outbox/outbox/internal/limits"
-	"github.com/watermill-outbox/outbox/internal/meta"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // rowOverhead stands for the fixed columns when a call's size is added up.
@@ -42,7 +40,7 @@ func checkTopic(topic string) error {
 	if topic == "" {
 		return errors.New("the topic is empty")
 	}
-	if err := limits.CheckText("the topic", topic, limits.Topic); err != nil {
+	if err := wire.CheckText("the topic", topic, wire.MaxTopic); err != nil {
 		return err
 	}
 	if strings.Contains(topic, "*") {
@@ -59,13 +57,13 @@ func (c *Config) encodeOne(topic string, msg *message.Message) (store.Outgoing, 
 	if len(msg.Payload) > c.MaxPayloadBytes {
 		return row, fmt.Errorf("the payload has %d bytes, over the limit of %d (MaxPayloadBytes)", len(msg.Payload), c.MaxPayloadBytes)
 	}
-	if err := limits.CheckText("the UUID", msg.UUID, limits.UUID); err != nil {
+	if err := wire.CheckText("the UUID", msg.UUID, wire.MaxUUID); err != nil {
 		return row, err
 	}
 
 	// Watermill's forwarder hides a message's options inside its envelope.
 	subject := msg
-	if innerTopic, inner, ok := envelope.Unwrap(msg.Payload); ok {
+	if innerTopic, inner, ok := wire.Unwrap(msg.Payload); ok {
 		topic, subject = innerTopic, inner
 		if err := readOptions(inner.Metadata, &row); err != nil {
 			return row, err
@@ -77,7 +75,7 @@ func (c *Config) encodeOne(topic string, msg *message.Message) (store.Outgoing, 
 	if row.Key == "" && c.Key != nil {
 		row.Key = c.Key(topic, subject)
 	}
-	if err := limits.CheckText("the key", row.Key, limits.Key); err != nil {
+	if err := wire.CheckText("the key", row.Key, wire.MaxKey); err != nil {
 		return row, err
 	}
 
@@ -91,15 +89,15 @@ func encodeMetadata(metadata message.Metadata) (string, error) {
 	own := make(map[string]string)
 	size := 0
 	for name, value := range metadata {
-		if meta.IsOption(name) {
+		if wire.IsOption(name) {
 			continue
 		}
-		if size += len(name) + len(value); size > limits.Metadata {
-			return "", fmt.Errorf("the metadata is over the limit of %d bytes", limits.Metadata)
+		if size += len(name) + len(value); size > wire.MaxMetadata {
+			return "", fmt.Errorf("the metadata is over the limit of %d bytes", wire.MaxMetadata)
 		}
 		if err := errors.Join(
-			limits.CheckText("its name", name, limits.Metadata),
-			limits.CheckText("its value", value, limits.Metadata),
+			wire.CheckText("its name", name, wire.MaxMetadata),
+			wire.CheckText("its value", value, wire.MaxMetadata),
 		); err != nil {
 			return "", fmt.Errorf("metadata entry %.64q: %w", name, err)
 		}
@@ -109,5 +107,5 @@ func encodeMetadata(metadata message.Metadata) (string, error) {
 		return "", nil
 	}
 	text, err := json.Marshal(own)
-	return limits.CleanJSON(text), err
+	return wire.CleanJSON(text), err
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/watermill-outbox/outbox/internal/meta"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // readOptions sets in row the options that the metadata holds, and leaves the rest.
@@ -18,10 +18,10 @@ func readOptions(metadata message.Metadata, row *store.Outgoing) error {
 	if len(metadata) == 0 {
 		return nil
 	}
-	if key := metadata[meta.Key]; key != "" {
+	if key := metadata[wire.KeyEntry]; key != "" {
 		row.Key = key
 	}
-	if text, ok := metadata[meta.MaxAttempts]; ok {
+	if text, ok := metadata[wire.MaxAttemptsEntry]; ok {
 		n, err := strconv.ParseInt(text, 10, 32)
 		if err != nil || n < 1 {
 			return fmt.Errorf("maximum attempts %.32q is outside the range 1 to %d", text, math.MaxInt32)
@@ -29,7 +29,7 @@ func readOptions(metadata message.Metadata, row *store.Outgoing) error {
 		row.MaxAttempts = int(n)
 	}
 
-	runAtName, delayName := meta.RunAt, meta.Delay
+	runAtName, delayName := wire.RunAtEntry, wire.DelayEntry
 	if metadata[runAtName] == "" && metadata[delayName] == "" {
 		runAtName, delayName = delay.DelayedUntilKey, delay.DelayedForKey
 	}

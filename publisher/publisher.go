@@ -17,17 +17,17 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/txctx"
 )
 
 // Publisher is a [message.Publisher] on the outbox. It is safe for concurrent use.
 type Publisher struct {
 	config Config
 	store  *store.Store
-	home   *txctx.Home
+	home   *handling.Home
 	logger watermill.LoggerAdapter
-	bound  txctx.Source // from InTx or InSQLTx
+	bound  handling.TxSource // from InTx or InSQLTx
 }
 
 // New returns a Publisher on a pgx pool. It does not contact the database.
@@ -35,7 +35,7 @@ func New(pool *pgxpool.Pool, config Config, logger watermill.LoggerAdapter) (*Pu
 	if pool == nil {
 		return nil, errors.New("publisher: the pool is nil")
 	}
-	return newPublisher(txctx.PgxHome(pool), config, logger)
+	return newPublisher(handling.PgxHome(pool), config, logger)
 }
 
 // NewSQL is [New] for database/sql, with pgx's driver or lib/pq. It asks db which
@@ -45,10 +45,10 @@ func NewSQL(db *sql.DB, config Config, logger watermill.LoggerAdapter) (*Publish
 	if db == nil {
 		return nil, errors.New("publisher: the database is nil")
 	}
-	return newPublisher(txctx.SQLHome(db), config, logger)
+	return newPublisher(handling.SQLHome(db), config, logger)
 }
 
-func newPublisher(home *txctx.Home, config Config, logger watermill.LoggerAdapter) (*Publisher, error) {
+func newPublisher(home *handling.Home, config Config, logger watermill.LoggerAdapter) (*Publisher, error) {
 	config, err := config.resolve()
 	if err != nil {
 		return nil, fmt.Errorf("publisher: %w", err)
@@ -67,14 +67,14 @@ func newPublisher(home *txctx.Home, config Config, logger watermill.LoggerAdapte
 // carry. It costs no round trip.
 func (p *Publisher) InTx(tx pgx.Tx) *Publisher {
 	bound := *p
-	bound.bound = txctx.OfPgx(tx)
+	bound.bound = handling.OfPgx(tx)
 	return &bound
 }
 
 // InSQLTx is [Publisher.InTx] for database/sql.
 func (p *Publisher) InSQLTx(tx *sql.Tx) *Publisher {
 	bound := *p
-	bound.bound = txctx.OfSQL(tx)
+	bound.bound = handling.OfSQL(tx)
 	return &bound
 }
 
@@ -108,9 +108,9 @@ func (p *Publisher) append(topic string, messages []*message.Message, rows []sto
 	options := store.AppendOptions{Notify: !p.config.NoNotify}
 	source := p.bound
 	if source == nil {
-		source = txctx.From(ctx)
+		source = handling.TxFrom(ctx)
 		for i, msg := range messages {
-			if !txctx.Same(txctx.From(msg.Context()), source) {
+			if !handling.SameTx(handling.TxFrom(msg.Context()), source) {
 				return fmt.Errorf("messages 1 and %d do not carry the same transaction: give all the same context", i+1)
 			}
 		}
@@ -124,7 +124,7 @@ func (p *Publisher) append(topic string, messages []*message.Message, rows []sto
 	return p.appendInTx(ctx, source, topic, rows, options)
 }
 
-func (p *Publisher) appendInTx(ctx context.Context, source txctx.Source, topic string, rows []store.Outgoing, options store.AppendOptions) error {
+func (p *Publisher) appendInTx(ctx context.Context, source handling.TxSource, topic string, rows []store.Outgoing, options store.AppendOptions) error {
 	source.Lock()
 	defer source.Unlock()
 	tx, err := source.Tx(ctx)

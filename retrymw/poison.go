@@ -9,7 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/meta"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 const poisonTimeout = 30 * time.Second
@@ -29,7 +29,7 @@ func (r *run) poison(reason string) error {
 	poisoned := r.msg.Copy()
 	poisoned.SetContext(ctx)
 	// With its key, the copy would wait behind the dead letter itself in such a subscription.
-	delete(poisoned.Metadata, meta.Key)
+	delete(poisoned.Metadata, wire.KeyEntry)
 	poisoned.Metadata.Set(middleware.ReasonForPoisonedKey, reason)
 	poisoned.Metadata.Set(middleware.PoisonedTopicKey, r.delivery.Row.Topic)
 	poisoned.Metadata.Set(middleware.PoisonedHandlerKey, message.HandlerNameFromCtx(ctx))

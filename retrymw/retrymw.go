@@ -23,7 +23,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // New returns the middleware. On a message from another subscriber, which has nowhere to
@@ -113,7 +113,7 @@ func (r *run) fail(err error, verdict handling.Verdict) error {
 	if verdict.Dead {
 		if poisonErr := r.poison(verdict.Error); poisonErr != nil {
 			err = fmt.Errorf("%w; %w", poisonErr, err)
-			verdict = handling.Verdict{Error: limits.CleanError(err.Error()), Spend: true, Delay: r.backoff(r.delivery.Attempt())}
+			verdict = handling.Verdict{Error: wire.CleanError(err.Error()), Spend: true, Delay: r.backoff(r.delivery.Attempt())}
 		}
 	}
 	r.delivery.SetVerdict(verdict)

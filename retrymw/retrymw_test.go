@@ -18,7 +18,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/backoff"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/retrymw"
 )
 

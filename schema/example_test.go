@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/schema"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 const maxBatchSize = 100_000
@@ -66,8 +66,8 @@ func (c Config) resolve(topic string) (Config, error) {
 		return c, errors.New("the topic is empty")
 	}
 	return c, errors.Join(
-		limits.CheckText("the topic", topic, limits.Topic),
-		limits.CheckText("ConsumerGroup", c.ConsumerGroup, limits.Group),
+		wire.CheckText("the topic", topic, wire.MaxTopic),
+		wire.CheckText("ConsumerGroup", c.ConsumerGroup, wire.MaxGroup),
 	)
 }
 

@@ -9,21 +9,21 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/envelope"
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
+	"github.com/watermill-outbox/outbox/sqlimport/internal/source"
 )
 
 // entry is a row, ready to publish.
 type entry struct {
-	at        store.SourcePosition
+	at        source.Position
 	topic     string
 	msg       *message.Message // nil for a row to skip
 	unwrapped bool
 }
 
 // convert turns a row into a message that the publisher accepts, or returns a *RowError.
-func (im *importer) convert(row store.SourceRow) (entry, error) {
-	e := entry{at: row.SourcePosition, topic: im.topic}
+func (im *importer) convert(row source.Row) (entry, error) {
+	e := entry{at: row.Position, topic: im.topic}
 	if im.skip[row.Offset] {
 		return e, nil
 	}
@@ -40,7 +40,7 @@ func (im *importer) convert(row store.SourceRow) (entry, error) {
 	if im.source.Messages.Columns["payload"] == "jsonb" {
 		payload = restoreEnvelope(payload)
 	}
-	topic, subject, wrapped := envelope.Unwrap(payload)
+	topic, subject, wrapped := wire.Unwrap(payload)
 	switch {
 	case !wrapped:
 		topic, subject = e.topic, e.msg

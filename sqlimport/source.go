@@ -10,24 +10,24 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/sqlimport/internal/source"
 )
 
 // findSource finds the topic's tables, and tells their layout from their columns.
 func (im *importer) findSource(ctx context.Context) error {
 	name := cmp.Or(im.config.Table, pgx.Identifier{"watermill_" + im.topic}.Sanitize())
-	table, err := store.FindSourceTable(ctx, im.pool, name)
+	table, err := source.FindTable(ctx, im.pool, name)
 	if err != nil {
 		return fmt.Errorf("look for table %s: %w", name, err)
 	}
 	if table.Name == "" {
-		topics, err := store.SourceTopics(ctx, im.pool)
+		topics, err := source.Topics(ctx, im.pool)
 		if err != nil {
 			return err
 		}
 		return fmt.Errorf("there is no table %s on the search path; topics with a table there: %s", name, quoteAll(topics))
 	}
-	im.source = store.Source{Messages: table, Queue: table.Columns["acked"] == "boolean"}
+	im.source = source.Topic{Messages: table, Queue: table.Columns["acked"] == "boolean"}
 	known := im.source.Queue || table.Columns["transaction_id"] == "xid8"
 	for _, column := range []string{"offset", "uuid", "payload", "metadata"} {
 		known = known && table.Columns[column] != ""
@@ -47,7 +47,7 @@ func (im *importer) findSource(ctx context.Context) error {
 func (im *importer) findOffsets(ctx context.Context) (err error) {
 	standard := pgx.Identifier{"watermill_offsets_" + im.topic}
 	name := cmp.Or(im.config.OffsetsTable, standard.Sanitize())
-	if im.source.Offsets, err = store.FindSourceTable(ctx, im.pool, name); err != nil {
+	if im.source.Offsets, err = source.FindTable(ctx, im.pool, name); err != nil {
 		return fmt.Errorf("look for table %s: %w", name, err)
 	}
 	switch {
@@ -62,10 +62,10 @@ func (im *importer) findOffsets(ctx context.Context) (err error) {
 	case im.config.DryRun:
 		return nil
 	}
-	if err := store.CreateSourceOffsets(ctx, im.pool, standard); err != nil {
+	if err := source.CreateOffsets(ctx, im.pool, standard); err != nil {
 		return fmt.Errorf("create table %s: %w", name, err)
 	}
-	im.source.Offsets, err = store.FindSourceTable(ctx, im.pool, name)
+	im.source.Offsets, err = source.FindTable(ctx, im.pool, name)
 	return err
 }
 
@@ -81,7 +81,7 @@ func (im *importer) marker(group string) string {
 }
 
 // checkMarkers fails if the topic has been imported into this outbox for another group.
-func (im *importer) checkMarkers(cursors map[string]store.SourcePosition) error {
+func (im *importer) checkMarkers(cursors map[string]source.Position) error {
 	for name := range cursors {
 		if other, ok := strings.CutPrefix(name, im.marker("")); ok && name != im.marker(im.config.ConsumerGroup) {
 			return fmt.Errorf("it was already imported for group %q, and every group receives those messages, so an import for %q would double them: "+
@@ -99,7 +99,7 @@ func (im *importer) survey(ctx context.Context) error {
 	}
 	doubling := im.checkMarkers(cursors)
 	imported := slices.ContainsFunc(slices.Collect(maps.Keys(cursors)), func(name string) bool { return strings.HasPrefix(name, im.marker("")) })
-	maps.DeleteFunc(cursors, func(name string, _ store.SourcePosition) bool { return strings.HasPrefix(name, markerPrefix) })
+	maps.DeleteFunc(cursors, func(name string, _ source.Position) bool { return strings.HasPrefix(name, markerPrefix) })
 
 	var found bool
 	if im.at, found = cursors[im.config.ConsumerGroup]; !found && !im.source.Queue && !im.config.NewGroup {

@@ -17,6 +17,7 @@ import (
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/publisher"
+	"github.com/watermill-outbox/outbox/sqlimport/internal/source"
 )
 
 const (
@@ -56,9 +57,9 @@ type importer struct {
 	store     *store.Store
 	publisher *publisher.Publisher
 
-	source store.Source
+	source source.Topic
 	// The rows after at are still to do. last ends the backlog as it was at the start.
-	at, last store.SourcePosition
+	at, last source.Position
 	total    int64
 	result   Result
 }
@@ -106,7 +107,7 @@ func (im *importer) run(ctx context.Context) (err error) {
 	}
 	if im.source.Queue {
 		// A late commit may lie before the position reached. Skipped rows stay unacked.
-		im.result.Remaining, err = im.source.Count(ctx, im.pool, store.SourcePosition{})
+		im.result.Remaining, err = im.source.Count(ctx, im.pool, source.Position{})
 		im.result.Remaining = max(0, im.result.Remaining-im.result.Skipped)
 		return err
 	}
@@ -123,7 +124,7 @@ func (im *importer) rehearse(ctx context.Context) error {
 			return errors.Join(append(problems, err)...)
 		}
 		for _, row := range rows {
-			im.at = row.SourcePosition
+			im.at = row.Position
 			if e, err := im.convert(row); err == nil {
 				im.count(e)
 			} else if problems = append(problems, err); len(problems) == maxRowErrors {
@@ -177,7 +178,7 @@ func (im *importer) step(ctx context.Context) error {
 
 // take locks the group's backlog against old subscribers and other imports, and
 // returns its first rows.
-func (im *importer) take(ctx context.Context, tx pgx.Tx) ([]store.SourceRow, error) {
+func (im *importer) take(ctx context.Context, tx pgx.Tx) ([]source.Row, error) {
 	if err := im.source.Lock(ctx, tx); err != nil {
 		return nil, err
 	}

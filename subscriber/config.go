@@ -9,7 +9,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/backoff"
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/wire"
+	"github.com/watermill-outbox/outbox/internal/worker"
+	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
 )
 
 const (
@@ -114,7 +117,7 @@ func (c Config) resolve() (Config, error) {
 		c.Backoff = backoff.Default
 	}
 	return c, errors.Join(
-		limits.CheckText("ConsumerGroup", c.ConsumerGroup, limits.Group),
+		wire.CheckText("ConsumerGroup", c.ConsumerGroup, wire.MaxGroup),
 		atLeast("Concurrency", c.Concurrency, 1),
 		atMost("Concurrency", c.Concurrency, maxHeld),
 		atLeast("Lease", c.Lease, minLease),
@@ -126,6 +129,17 @@ func (c Config) resolve() (Config, error) {
 		atLeast("PrefetchBytes", c.PrefetchBytes, 1),
 		atLeast("PollInterval", c.PollInterval, minPollInterval),
 	)
+}
+
+func (c Config) forWorker() worker.Config {
+	return worker.Config{
+		Config: scheduler.Config{
+			Serial: c.Serial, Concurrency: c.Concurrency, MaxRepeats: c.MaxRepeats, Prefetch: c.Prefetch, PrefetchBytes: c.PrefetchBytes,
+		},
+		Policy: handling.Policy{MaxAttempts: c.MaxAttempts, Backoff: c.Backoff},
+		Lease:  c.Lease, HandlerTimeout: c.HandlerTimeout, ShutdownGrace: c.ShutdownGrace,
+		PollInterval: c.PollInterval, NoNotify: c.NoNotify, ListenPool: c.ListenPool,
+	}
 }
 
 func atLeast[T cmp.Ordered](name string, value, least T) error {

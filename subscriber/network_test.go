@@ -7,8 +7,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
-	"github.com/watermill-outbox/outbox/internal/testdb"
-	"github.com/watermill-outbox/outbox/internal/testproxy"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testproxy"
 	"github.com/watermill-outbox/outbox/publisher"
 	"github.com/watermill-outbox/outbox/subscriber"
 )

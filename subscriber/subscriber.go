@@ -21,8 +21,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
+	"github.com/watermill-outbox/outbox/internal/worker"
 )
 
 const (
@@ -100,16 +101,16 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		done()
 		return nil, err
 	}
-	w, err := newWorker(ctx, s, sub)
+	w, err := worker.New(ctx, s.pool, s.store, sub, s.config.forWorker(), s.logger)
 	if err != nil {
 		done()
 		return nil, fmt.Errorf("subscriber: %w", err)
 	}
 	go func() {
 		defer done()
-		w.run()
+		w.Run()
 	}()
-	return w.out, nil
+	return w.Messages(), nil
 }
 
 // register returns the subscription to a topic.
@@ -117,7 +118,7 @@ func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscri
 	if topic == "" {
 		return nil, errors.New("subscriber: the topic is empty")
 	}
-	if err := limits.CheckText("the topic", topic, limits.Topic); err != nil {
+	if err := wire.CheckText("the topic", topic, wire.MaxTopic); err != nil {
 		return nil, fmt.Errorf("subscriber: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
@@ -140,7 +141,7 @@ func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscri
 // announce logs a new subscription. A mistyped group name replays all retained
 // messages, and this line is how an operator finds out.
 func (s *Subscriber) announce(ctx context.Context, sub *store.Subscription) {
-	fields := logFields(sub)
+	fields := worker.LogFields(sub)
 	fields["earlier_messages"] = int64(0)
 	if !s.config.StartAtNewest {
 		ctx, cancel := context.WithTimeout(ctx, countTimeout)
@@ -152,10 +153,6 @@ func (s *Subscriber) announce(ctx context.Context, sub *store.Subscription) {
 		}
 	}
 	s.logger.Info("Created a subscription", fields)
-}
-
-func logFields(sub *store.Subscription) watermill.LogFields {
-	return watermill.LogFields{"consumer_group": sub.Group, "pattern": sub.Pattern}
 }
 
 // Close stops every subscription and waits for it. Messages that have not started go

@@ -13,7 +13,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 var errPanicked = errors.New("the handler panicked")
@@ -99,7 +99,7 @@ func describe(msg *message.Message) (string, []attribute.KeyValue) {
 // forwarder snoozes through an outage.
 func conclude(span trace.Span, err error) {
 	if verdict, ok := errors.AsType[*handling.VerdictError](err); ok && verdict.Kind == handling.Snooze {
-		span.SetAttributes(snoozedAttribute.String(limits.CleanError(err.Error())))
+		span.SetAttributes(snoozedAttribute.String(wire.CleanError(err.Error())))
 	} else if err != nil {
 		fail(span, err)
 	}

@@ -17,7 +17,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 const scope = "github.com/watermill-outbox/outbox/tracing"
@@ -86,5 +86,5 @@ func (t *Tracer) stamped(ctx context.Context, msg *message.Message) *message.Mes
 
 func fail(span trace.Span, err error) {
 	span.SetAttributes(semconv.ErrorType(err))
-	span.SetStatus(codes.Error, limits.CleanError(err.Error()))
+	span.SetStatus(codes.Error, wire.CleanError(err.Error()))
 }

@@ -8,14 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/watermill-outbox/outbox/admin"
-	"github.com/watermill-outbox/outbox/internal/pattern"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // addFilter gives cmd the flags that select messages, and takes its arguments as their ids.
 func addFilter(cmd *cobra.Command, f *admin.Filter, states ...admin.State) {
 	text := func(name, usage string, set func(string)) { textFlag(cmd, name, usage, set) }
 	text("topic", "only this `topic`, in which * stands for any characters", func(v string) { f.Topic = v })
-	text("job", "only jobs of this `name`, in any queue", func(v string) { f.Topic = pattern.JobPrefix + "*/" + v })
+	text("job", "only jobs of this `name`, in any queue", func(v string) { f.Topic = wire.JobPrefix + "*/" + v })
 	text("group", "only in this consumer `group`", func(v string) { f.Group = v })
 	text("pattern", "only in subscriptions to this `pattern`, letter for letter", func(v string) { f.Pattern = v })
 	text("key", "only this ordering `key`", func(v string) { f.Key = v })

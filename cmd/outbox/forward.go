@@ -9,9 +9,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/spf13/cobra"
 
+	"github.com/watermill-outbox/outbox/cmd/outbox/internal/forwardconfig"
 	"github.com/watermill-outbox/outbox/forwarder"
-	"github.com/watermill-outbox/outbox/internal/forwardconfig"
-	"github.com/watermill-outbox/outbox/internal/signals"
+	"github.com/watermill-outbox/outbox/jobs"
 )
 
 func init() { commands = append(commands, newForwardCommand) }
@@ -106,7 +106,7 @@ func (o *forwardFlags) run(cmd *cobra.Command, db *database) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := signals.Context(cmd.Context())
+	ctx, stop := jobs.SignalContext(cmd.Context())
 	defer stop()
 	defer closeInTime(file, log)
 	for _, warning := range file.Warnings {

@@ -25,8 +25,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/watermill-outbox/outbox/forwarder/webhook"
-	"github.com/watermill-outbox/outbox/internal/forwardtest"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func TestForwardAsAProcess(t *testing.T) {

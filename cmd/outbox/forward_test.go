@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/watermill-outbox/outbox/internal/forwardtest"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func writeForwardConfig(t *testing.T, text string) string {

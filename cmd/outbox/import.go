@@ -13,8 +13,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/spf13/cobra"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
-	"github.com/watermill-outbox/outbox/internal/signals"
+	"github.com/watermill-outbox/outbox/internal/wire"
+	"github.com/watermill-outbox/outbox/jobs"
 	"github.com/watermill-outbox/outbox/sqlimport"
 )
 
@@ -52,7 +52,7 @@ The exit code is 3 if rows were published meanwhile, and need another run.`,
 	flags.StringVar(&o.keyField, "key-field", "", "take missing ordering keys from the JSON payload at this `path`, such as order.id")
 	flags.BoolVar(&o.config.KeepEnvelopes, "keep-envelopes", false, "do not unwrap the envelopes of Watermill's forwarder")
 	flags.Int64SliceVar(&o.config.Skip, "skip", nil, "`offsets` of rows to leave behind")
-	flags.IntVar(&o.config.MaxPayloadBytes, "max-payload-bytes", limits.Payload, "refuse larger payloads")
+	flags.IntVar(&o.config.MaxPayloadBytes, "max-payload-bytes", wire.MaxPayload, "refuse larger payloads")
 	flags.IntVar(&o.config.BatchSize, "batch-size", 1000, "most rows moved in one transaction")
 	flags.BoolVar(&o.config.DryRun, "dry-run", false, "check every row, and change nothing")
 	flags.BoolVar(&o.json, "json", false, "print JSON")
@@ -72,7 +72,7 @@ The exit code is 3 if rows were published meanwhile, and need another run.`,
 }
 
 func (o *importOptions) run(cmd *cobra.Command, db *database) error {
-	ctx, stop := signals.Context(cmd.Context())
+	ctx, stop := jobs.SignalContext(cmd.Context())
 	defer stop()
 	pool, _, err := connectToSchema(ctx, db)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/watermill-outbox/outbox/admin"
-	"github.com/watermill-outbox/outbox/internal/signals"
+	"github.com/watermill-outbox/outbox/jobs"
 )
 
 // Exit codes of the operator's commands.
@@ -36,7 +36,7 @@ func operator(db *database, cmd *cobra.Command, run func(ctx context.Context, op
 	cmd.Flags().BoolVar(&op.json, "json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// An interrupted command still ends its pause and reports what it did.
-		ctx, stop := signals.Context(cmd.Context())
+		ctx, stop := jobs.SignalContext(cmd.Context())
 		defer stop()
 		pool, err := db.connect(ctx)
 		if err != nil {

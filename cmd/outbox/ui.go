@@ -15,7 +15,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/admin"
 	"github.com/watermill-outbox/outbox/dashboard"
-	"github.com/watermill-outbox/outbox/internal/signals"
+	"github.com/watermill-outbox/outbox/jobs"
 )
 
 func init() { commands = append(commands, newUICommand) }
@@ -77,7 +77,7 @@ func (o *uiOptions) run(cmd *cobra.Command, db *database) error {
 		server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}
 
-	ctx, stop := signals.Context(cmd.Context())
+	ctx, stop := jobs.SignalContext(cmd.Context())
 	defer stop()
 	pool, status, err := connectToSchema(ctx, db)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 // startUI runs the command on a free loopback port until the test ends, and returns its URL.

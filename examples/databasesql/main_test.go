@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/watermill-outbox/outbox/examples/internal/exampletest"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }

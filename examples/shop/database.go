@@ -12,7 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/watermill-outbox/outbox/internal/localserver"
+	"github.com/watermill-outbox/outbox/internal/testkit/localserver"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/watermill-outbox/outbox/internal/forwardtest"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func TestOrderSurvivesBrokerFaults(t *testing.T) {

@@ -19,7 +19,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/forwarding"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Publisher writes messages to Kafka. It is safe for concurrent use, and concurrent calls
@@ -60,7 +61,7 @@ func New(brokers []string, config Config, logger watermill.LoggerAdapter) (*Publ
 //
 // The error for a record that Kafka will never take is [outbox.Permanent].
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	if !forwarding.KafkaTopic.MatchString(topic) {
+	if !wire.KafkaTopic.MatchString(topic) {
 		return outbox.Permanent(fmt.Errorf("kafka: topic %q is not 1 to 249 ASCII letters, digits, dots, underscores and hyphens", topic))
 	}
 	for _, msg := range messages {
@@ -120,7 +121,7 @@ func (marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMe
 		plain.Payload = []byte{} // a null value would delete its key from a compacted topic
 	}
 	record, err := wmkafka.DefaultMarshaler{}.Marshal(topic, plain)
-	if key := forwarding.OriginOf(msg).Key; err == nil && key != "" {
+	if key := wire.OriginOf(msg).Key; err == nil && key != "" {
 		record.Key = sarama.StringEncoder(key)
 	}
 	return record, err

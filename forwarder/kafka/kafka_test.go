@@ -18,8 +18,8 @@ import (
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/forwarder"
 	"github.com/watermill-outbox/outbox/forwarder/kafka"
-	"github.com/watermill-outbox/outbox/internal/forwardtest"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/retrymw"
 )
 

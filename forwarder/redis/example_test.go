@@ -9,8 +9,8 @@ import (
 
 	"github.com/watermill-outbox/outbox/forwarder"
 	"github.com/watermill-outbox/outbox/forwarder/redis"
-	"github.com/watermill-outbox/outbox/internal/localserver"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/localserver"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func check(err error) {

@@ -22,7 +22,8 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/forwarding"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Config tunes a Publisher. The zero value is valid.
@@ -156,7 +157,7 @@ func (marshaller) Marshal(topic string, msg *message.Message) (map[string]any, e
 		return nil, errReserved
 	}
 	fields, err := redisstream.DefaultMarshallerUnmarshaller{}.Marshal(topic, plain)
-	if key := forwarding.OriginOf(msg).Key; err == nil && key != "" {
+	if key := wire.OriginOf(msg).Key; err == nil && key != "" {
 		fields["key"] = key
 	}
 	return fields, err

@@ -12,7 +12,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/watermill-outbox/outbox/internal/forwarding"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Envelope is the body of a request, as [Decode] reads it.
@@ -45,7 +46,7 @@ const jsonSpace = " \t\r\n"
 
 // encode splices the payload in as the last member, because encoding/json would respell it.
 func encode(topic string, msg *message.Message) ([]byte, error) {
-	origin := forwarding.OriginOf(msg)
+	origin := wire.OriginOf(msg)
 	h := head{MessageID: msg.UUID, Name: topic, Headers: forwarding.Metadata(msg), CreatedAt: origin.PublishedAt.UTC()}
 	if origin.Key != "" {
 		h.Key = &origin.Key

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/forwarding"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 )
 
 const (

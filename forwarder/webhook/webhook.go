@@ -23,7 +23,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/forwarding"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 )
 
 // idleConnections is above any likely number of concurrent sends, so that all are reused.

@@ -19,11 +19,11 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/forwarder"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 	"github.com/watermill-outbox/outbox/forwarder/webhook"
-	"github.com/watermill-outbox/outbox/internal/forwarding"
-	"github.com/watermill-outbox/outbox/internal/forwardtest"
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }

@@ -15,8 +15,8 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/inboxmw"
-	"github.com/watermill-outbox/outbox/internal/testdb"
-	"github.com/watermill-outbox/outbox/internal/testproxy"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testproxy"
 	"github.com/watermill-outbox/outbox/publisher"
 	"github.com/watermill-outbox/outbox/retrymw"
 	"github.com/watermill-outbox/outbox/subscriber"

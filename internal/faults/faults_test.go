@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
-	"github.com/watermill-outbox/outbox/internal/testproxy"
+	"github.com/watermill-outbox/outbox/internal/testkit/testproxy"
 )
 
 // fault is something that goes wrong. One that lasts goes on in rig.lasting, so that the

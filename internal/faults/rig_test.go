@@ -20,8 +20,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
-	"github.com/watermill-outbox/outbox/internal/localserver"
-	"github.com/watermill-outbox/outbox/internal/testproxy"
+	"github.com/watermill-outbox/outbox/internal/testkit/localserver"
+	"github.com/watermill-outbox/outbox/internal/testkit/testproxy"
 	"github.com/watermill-outbox/outbox/schema"
 )
 

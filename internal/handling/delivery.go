@@ -1,6 +1,6 @@
-// Package handling is the channel between the subscriber and middleware. A Nack
-// carries no reason, so each message's context holds a Delivery in which middleware
-// reads the facts and leaves its verdict.
+// Package handling holds what a message's context carries, since Watermill gives a
+// subscriber, middleware and a publisher nothing else in common: the transaction to
+// publish in, and the Delivery, in which middleware reads the facts and leaves its verdict.
 package handling
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/txctx"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Source is the subscription that a delivery comes from.
@@ -20,7 +20,7 @@ type Source struct {
 	Group   string
 	Pattern string
 	// Home is the database of the subscription.
-	Home *txctx.Home
+	Home *Home
 	// MaxAttempts and Backoff are the subscriber's policy for a bare Nack. Middleware
 	// falls back on them. A negative MaxAttempts is unlimited.
 	MaxAttempts int
@@ -35,7 +35,7 @@ type Delivery struct {
 	// Message is the one that was handed out. Others may be made with its context.
 	Message *message.Message
 	// Row is the message as stored. It must not be changed.
-	Row   *store.Claimed
+	Row   *wire.Claimed
 	Fence store.Fence
 	// Queued is the time from the message's publish, or due time, to this run.
 	Queued time.Duration
@@ -69,7 +69,7 @@ func (d *Delivery) Policy() Policy {
 func (d *Delivery) Attempt() int { return d.Row.Attempts + 1 }
 
 // Verdict says what a Nack means.
-type Verdict = store.Failure
+type Verdict = wire.Failure
 
 // SetVerdict records what the coming Nack means. An Ack ignores it.
 func (d *Delivery) SetVerdict(v Verdict) { d.verdict.Store(&v) }
@@ -87,16 +87,16 @@ func (d *Delivery) Stopping() bool {
 	}
 }
 
-type contextKey struct{}
+type deliveryKey struct{}
 
 // With returns a context that carries the delivery.
 func With(ctx context.Context, d *Delivery) context.Context {
-	return context.WithValue(ctx, contextKey{}, d)
+	return context.WithValue(ctx, deliveryKey{}, d)
 }
 
 // From returns the delivery that ctx carries, or nil for a message that came from
 // another subscriber.
 func From(ctx context.Context) *Delivery {
-	d, _ := ctx.Value(contextKey{}).(*Delivery)
+	d, _ := ctx.Value(deliveryKey{}).(*Delivery)
 	return d
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // The causes with which the subscriber cancels a message's context. Watermill's
@@ -41,7 +41,7 @@ func (e *VerdictError) Unwrap() error { return e.Err }
 // Judge turns the error of a run into a verdict. The message's own limit overrides
 // maxAttempts, and a negative limit is none.
 func (d *Delivery) Judge(err error, maxAttempts int, backoff func(attempt int) time.Duration) Verdict {
-	v := Verdict{Error: limits.CleanError(err.Error()), Spend: true}
+	v := Verdict{Error: wire.CleanError(err.Error()), Spend: true}
 	asked, _ := errors.AsType[*VerdictError](err)
 	switch {
 	case asked != nil && asked.Kind == Snooze:

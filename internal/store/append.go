@@ -67,7 +67,7 @@ func (s *Store) Append(ctx context.Context, conn Conn, topic string, messages []
 	if err == nil && rows == 0 {
 		return ErrOtherDatabase
 	}
-	return s.explain(err)
+	return s.Explain(err)
 }
 
 func appendStatement(topic string, messages []Outgoing, options AppendOptions) (query string, args []any) {
@@ -75,7 +75,7 @@ func appendStatement(topic string, messages []Outgoing, options AppendOptions) (
 	case len(messages) > 1:
 		query, args = appendMany, append([]any{topic}, columnsOf(messages)...)
 	case m.Delay != 0 || !m.RunAt.IsZero() || m.MaxAttempts != 0 || options.Database != "" || !options.Notify:
-		query, args = appendOne, []any{topic, m.UUID, m.Key, m.Metadata, m.payload(), m.runAt(), microseconds(m.Delay), int64(m.MaxAttempts)}
+		query, args = appendOne, []any{topic, m.UUID, m.Key, m.Metadata, m.payload(), m.runAt(), Microseconds(m.Delay), int64(m.MaxAttempts)}
 	default:
 		return appendPlain, []any{topic, m.UUID, m.Key, m.Metadata, m.payload()}
 	}
@@ -92,7 +92,7 @@ func columnsOf(messages []Outgoing) []any {
 	for i := range messages {
 		m := &messages[i]
 		uuids[i], keys[i], metadata[i], runAts[i] = m.UUID, m.Key, m.Metadata, m.runAt()
-		payloads[i], delays[i], maxAttempts[i] = m.payload(), microseconds(m.Delay), int64(m.MaxAttempts)
+		payloads[i], delays[i], maxAttempts[i] = m.payload(), Microseconds(m.Delay), int64(m.MaxAttempts)
 	}
 	return []any{uuids, keys, metadata, payloads, runAts, delays, maxAttempts}
 }
@@ -113,8 +113,8 @@ func (m *Outgoing) runAt() string {
 	return m.RunAt.UTC().Add(time.Microsecond - 1).Format("2006-01-02T15:04:05.000000Z")
 }
 
-// microseconds rounds up, for the same reason.
-func microseconds(d time.Duration) int64 {
+// Microseconds rounds up, so that a wait is never short.
+func Microseconds(d time.Duration) int64 {
 	if d%time.Microsecond > 0 {
 		return d.Microseconds() + 1
 	}

@@ -99,9 +99,9 @@ func arraysAsText(args []any) error {
 	return nil
 }
 
-// readCommitted runs one statement in a transaction of its own at READ COMMITTED,
+// ReadCommitted runs one statement in a transaction of its own at READ COMMITTED,
 // whatever the database's default, in one round trip. It scans the row into dest.
-func (s *Store) readCommitted(ctx context.Context, pool *pgxpool.Pool, query string, args []any, dest ...any) error {
+func (s *Store) ReadCommitted(ctx context.Context, pool *pgxpool.Pool, query string, args []any, dest ...any) error {
 	return s.readCommittedWith(ctx, pool, query, args, func(statement *pgx.QueuedQuery) {
 		if len(dest) > 0 {
 			statement.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
@@ -116,7 +116,7 @@ func (s *Store) readCommittedWith(ctx context.Context, pool *pgxpool.Pool, query
 	batch.Queue("begin isolation level read committed")
 	read(batch.Queue(s.sql(query), args...))
 	batch.Queue("commit")
-	return s.explain(pool.SendBatch(ctx, &batch).Close())
+	return s.Explain(pool.SendBatch(ctx, &batch).Close())
 }
 
 // databaseID tells databases apart, however they are reached. It survives restarts

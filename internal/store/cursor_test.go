@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }
@@ -71,7 +72,7 @@ func (m *cursorModel) end(i int, commit bool) {
 func (m *cursorModel) exchange(n int) bool {
 	x := &m.last
 	x.Claim++
-	x.LeaseTime, x.Admit, x.Demand = time.Hour, n, store.Demand{Room: n, Bytes: 1 << 20, Run: n, Slots: 1}
+	x.LeaseTime, x.Admit, x.Demand = time.Hour, n, wire.Demand{Room: n, Bytes: 1 << 20, Run: n, Slots: 1}
 	reply, err := m.store.Exchange(m.t.Context(), m.db.Pool, &m.sub, x)
 	require.NoError(m.t, err)
 	require.False(m.t, reply.Lost)

@@ -46,7 +46,7 @@ func (s *Store) DrainedUpTo(ctx context.Context, pool *pgxpool.Pool, group, patt
 			s.paused
 		from @schema@.subscriptions s
 		where s.consumer_group = $1::text and s.pattern = $2::text`
-	err = s.readCommitted(ctx, pool, query, []any{group, pattern, upTo}, &drained, &paused)
+	err = s.ReadCommitted(ctx, pool, query, []any{group, pattern, upTo}, &drained, &paused)
 	return drained, paused, err
 }
 
@@ -55,8 +55,8 @@ func (s *Store) DrainedUpTo(ctx context.Context, pool *pgxpool.Pool, group, patt
 func (s *Store) scanApart(ctx context.Context, conn Conn, query string, args []any, dest ...any) error {
 	if c, ok := conn.(pgxConn); ok {
 		if pool, ok := c.PgxQuerier.(*pgxpool.Pool); ok {
-			return s.readCommitted(ctx, pool, query, args, dest...)
+			return s.ReadCommitted(ctx, pool, query, args, dest...)
 		}
 	}
-	return s.explain(conn.QueryRow(ctx, s.sql(query), args...).Scan(dest...))
+	return s.Explain(conn.QueryRow(ctx, s.sql(query), args...).Scan(dest...))
 }

@@ -7,44 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/watermill-outbox/outbox/internal/limits"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
-
-// Failure is what becomes of a message whose run did not succeed.
-type Failure struct {
-	Error string
-	// Spend is true if the run counts as an attempt.
-	Spend bool
-	// Delay is the wait before the next run, unless the message is Dead.
-	Delay time.Duration
-	Dead  bool
-	// Unblock frees the key of a dead message, whatever the subscription's mode.
-	Unblock bool
-}
-
-// Results is what a worker reports in an exchange.
-type Results struct {
-	Acks []int64
-	// GivenBack lists the deliveries that leave the lease unfinished. Those without an
-	// entry in Failures are released as they were.
-	GivenBack []int64
-	Failures  map[int64]Failure
-	// Holding is true if the worker holds anything else, and Lanes lists where.
-	Holding bool
-	Lanes   []string
-	// FullLanes are those of Lanes to which nothing may be added.
-	FullLanes []string
-}
-
-// Demand is what a worker asks for in an exchange. The SQL type demand explains it.
-type Demand struct {
-	Room    int
-	Bytes   int64
-	Run     int
-	Slots   int
-	Suspect bool
-	Hungry  bool
-}
 
 // Exchange is one call of the SQL function exchange.
 type Exchange struct {
@@ -55,8 +19,8 @@ type Exchange struct {
 	Notify    bool
 	// Admit is how many messages to read from the log, leased or not.
 	Admit int
-	Results
-	Demand
+	wire.Results
+	wire.Demand
 }
 
 // Reply is the outcome of an exchange.
@@ -67,7 +31,7 @@ type Reply struct {
 	// Yielded means that nothing was taken, to leave a backlog to another worker.
 	Yielded bool
 	// Claimed holds the newly leased messages, each lane in order.
-	Claimed []Claimed
+	Claimed []wire.Claimed
 	// Stalled lists the deliveries that could not be given back yet.
 	Stalled []int64
 	// More means that the log has more to admit.
@@ -101,10 +65,10 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		waitMicroseconds     *int64
 	)
 	acks, ackRuns := splitRuns(x.Acks)
-	err = s.readCommitted(ctx, pool, exchangeQuery, []any{
+	err = s.ReadCommitted(ctx, pool, exchangeQuery, []any{
 		sub.ID, sub.Serial, sub.DeadBlocks,
 		x.Lease, x.Claim, x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Hungry,
-		x.Admit, x.Known, microseconds(x.LeaseTime), x.Notify,
+		x.Admit, x.Known, Microseconds(x.LeaseTime), x.Notify,
 		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes,
 	}, &status, &ids, &attempts, &suspicions, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds)
@@ -114,7 +78,7 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 	reply.Lost, reply.Paused, reply.Yielded = status == "lost", status == "paused", status == "yielded"
 	reply.NextDue = untilDue(waitMicroseconds)
 
-	reply.Claimed = make([]Claimed, len(ids))
+	reply.Claimed = make([]wire.Claimed, len(ids))
 	for i, id := range ids {
 		reply.Claimed[i].ID = id
 	}
@@ -140,7 +104,7 @@ func (s *Store) Look(ctx context.Context, pool *pgxpool.Pool, subscriptions []in
 		waits []*int64
 	)
 	const query = `select array_agg(id), array_agg(wait_us) from @schema@.caught_up($1::integer[])`
-	if err := s.readCommitted(ctx, pool, query, []any{subscriptions}, &ids, &waits); err != nil {
+	if err := s.ReadCommitted(ctx, pool, query, []any{subscriptions}, &ids, &waits); err != nil {
 		return nil, err
 	}
 	nextDue := make(map[int32]time.Duration, len(ids))
@@ -150,7 +114,7 @@ func (s *Store) Look(ctx context.Context, pool *pgxpool.Pool, subscriptions []in
 	return nextDue, nil
 }
 
-func encodeFailures(failures map[int64]Failure) (string, error) {
+func encodeFailures(failures map[int64]wire.Failure) (string, error) {
 	type verdict struct {
 		Error   string `json:"error"`
 		Spend   bool   `json:"spend"`
@@ -160,8 +124,8 @@ func encodeFailures(failures map[int64]Failure) (string, error) {
 	}
 	verdicts := make(map[int64]verdict, len(failures))
 	for id, f := range failures {
-		verdicts[id] = verdict{f.Error, f.Spend, microseconds(f.Delay), f.Dead, f.Unblock}
+		verdicts[id] = verdict{f.Error, f.Spend, Microseconds(f.Delay), f.Dead, f.Unblock}
 	}
 	text, err := json.Marshal(verdicts)
-	return limits.CleanJSON(text), err
+	return wire.CleanJSON(text), err
 }

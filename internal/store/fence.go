@@ -16,4 +16,4 @@ func (s *Store) CommitDelivery(f Fence) (query string, args []any) {
 }
 
 // IsLeaseLost reports whether CommitDelivery's statement found the claim superseded.
-func IsLeaseLost(err error) bool { return sqlState(err) == codeLeaseLost }
+func IsLeaseLost(err error) bool { return SQLState(err) == codeLeaseLost }

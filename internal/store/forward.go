@@ -46,9 +46,9 @@ func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooze
 		ids  []int64
 		last time.Time
 	)
-	err := s.readCommitted(ctx, pool, search, []any{which.Group, which.Pattern, which.After, which.Within.Microseconds(), which.Text, limit}, &ids, &last)
+	err := s.ReadCommitted(ctx, pool, search, []any{which.Group, which.Pattern, which.After, which.Within.Microseconds(), which.Text, limit}, &ids, &last)
 	if err == nil && len(ids) > 0 {
-		err = s.readCommitted(ctx, pool, update, []any{which.Group, which.Pattern, ids, which.Text, notify})
+		err = s.ReadCommitted(ctx, pool, update, []any{which.Group, which.Pattern, ids, which.Text, notify})
 	}
 	return len(ids), last, err
 }
@@ -56,6 +56,6 @@ func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooze
 // NewestMessage returns the highest id of a committed message, or 0.
 func (s *Store) NewestMessage(ctx context.Context, pool *pgxpool.Pool) (int64, error) {
 	var id int64
-	err := s.readCommitted(ctx, pool, `select coalesce(max(id), 0) from @schema@.messages`, nil, &id)
+	err := s.ReadCommitted(ctx, pool, `select coalesce(max(id), 0) from @schema@.messages`, nil, &id)
 	return id, err
 }

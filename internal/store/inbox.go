@@ -57,7 +57,7 @@ func (s *Store) Open(ctx context.Context, conn Conn, o Opening) (first bool, err
 		return true, nil
 	}
 	rows, err := conn.Exec(ctx, query, args...)
-	return rows == 1 || o.Record == nil, s.explain(err)
+	return rows == 1 || o.Record == nil, s.Explain(err)
 }
 
 // BeginAndOpen is BEGIN at READ COMMITTED and Open, in one round trip. The Commit of the
@@ -75,7 +75,7 @@ func (s *Store) BeginAndOpen(ctx context.Context, conn *pgx.Conn, o Opening) (tx
 		tag, _ := results.Exec() // Close repeats the error
 		first = tag.RowsAffected() == 1
 	}
-	return results.Tx(), first, s.explain(results.Close())
+	return results.Tx(), first, s.Explain(results.Close())
 }
 
 // FenceAndCommit is CommitDelivery and COMMIT in one round trip, so that a worker cannot
@@ -99,4 +99,4 @@ func (s *Store) DeliveryCommitted(ctx context.Context, conn Conn, f Fence) (bool
 }
 
 // IsIdleTimeout reports whether the server ended a session for Opening.IdleTimeout.
-func IsIdleTimeout(err error) bool { return sqlState(err) == codeIdleTimeout }
+func IsIdleTimeout(err error) bool { return SQLState(err) == codeIdleTimeout }

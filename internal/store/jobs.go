@@ -60,7 +60,7 @@ func (s *Store) AppendUnique(ctx context.Context, conn Conn, u *Unique, messages
 	err := s.scanApart(ctx, conn, query, args, &encoded)
 	// On a *sql.DB the statement runs at the database's default isolation level,
 	// and there is no caller's work to repeat.
-	for sqlState(err) == codeSerialization && isSQLPool(conn) {
+	for SQLState(err) == codeSerialization && isSQLPool(conn) {
 		err = s.scanApart(ctx, conn, query, args, &encoded)
 	}
 	if errors.Is(err, sql.ErrNoRows) {
@@ -92,7 +92,7 @@ func (s *Store) PruneUniqueJobs(ctx context.Context, pool *pgxpool.Pool) (delete
 	const query = `select * from @schema@.prune_unique_jobs($1::text, $2::text, 1000)`
 	for job, key := new(""), new(""); job != nil; {
 		var n int64
-		if err := s.readCommitted(ctx, pool, query, []any{*job, *key}, &job, &key, &n); err != nil {
+		if err := s.ReadCommitted(ctx, pool, query, []any{*job, *key}, &job, &key, &n); err != nil {
 			return deleted, err
 		}
 		deleted += n
@@ -109,11 +109,11 @@ func (s *Store) ScheduleState(ctx context.Context, pool *pgxpool.Pool, name stri
 	)
 	err = pool.QueryRow(ctx, s.sql(read), name).Scan(&doneUntil, &now)
 	if errors.Is(err, pgx.ErrNoRows) {
-		if err = s.readCommitted(ctx, pool, create, []any{name}); err == nil {
+		if err = s.ReadCommitted(ctx, pool, create, []any{name}); err == nil {
 			err = pool.QueryRow(ctx, s.sql(read), name).Scan(&doneUntil, &now)
 		}
 	}
-	return doneUntil, now, s.explain(err)
+	return doneUntil, now, s.Explain(err)
 }
 
 // TakeTick calls enqueue, unless another worker has taken this tick of the schedule or a

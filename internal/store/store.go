@@ -71,8 +71,8 @@ const (
 	codeLeaseLost  = "OB004"
 )
 
-// sqlState returns the SQLSTATE of an error from either driver, or "".
-func sqlState(err error) string {
+// SQLState returns the SQLSTATE of an error from either driver, or "".
+func SQLState(err error) string {
 	var coded interface{ SQLState() string }
 	if errors.As(err, &coded) {
 		return coded.SQLState()
@@ -81,14 +81,14 @@ func sqlState(err error) string {
 }
 
 func isMissing(err error) bool {
-	code := sqlState(err)
+	code := SQLState(err)
 	return code == codeNoSchema || code == codeNoTable || code == codeNoFunction
 }
 
 const remedy = `run schema.Migrate or "outbox migrate"`
 
-// explain adds the remedy to an error caused by a missing or old schema.
-func (s *Store) explain(err error) error {
+// Explain adds the remedy to an error caused by a missing or old schema.
+func (s *Store) Explain(err error) error {
 	if isMissing(err) {
 		return fmt.Errorf("schema %q is missing or too old: %s: %w", s.name, remedy, err)
 	}

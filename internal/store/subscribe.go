@@ -20,36 +20,28 @@ type Subscription struct {
 // with other modes.
 func (s *Store) Subscribe(ctx context.Context, pool *pgxpool.Pool, sub *Subscription, fromNewest bool) (created bool, err error) {
 	const query = `select * from @schema@.subscribe($1::text, $2::text, $3::boolean, $4::boolean, $5::boolean)`
-	err = s.readCommitted(ctx, pool, query, []any{sub.Group, sub.Pattern, sub.Serial, sub.DeadBlocks, fromNewest}, &sub.ID, &created)
+	err = s.ReadCommitted(ctx, pool, query, []any{sub.Group, sub.Pattern, sub.Serial, sub.DeadBlocks, fromNewest}, &sub.ID, &created)
 	return created, err
 }
 
 // CountMatching counts the retained messages that a pattern matches.
 func (s *Store) CountMatching(ctx context.Context, pool *pgxpool.Pool, pattern string) (int64, error) {
 	var n int64
-	err := s.readCommitted(ctx, pool, `select count(*) from @schema@.messages where @schema@.matches($1::text, topic)`, []any{pattern}, &n)
+	err := s.ReadCommitted(ctx, pool, `select count(*) from @schema@.messages where @schema@.matches($1::text, topic)`, []any{pattern}, &n)
 	return n, err
 }
 
 // IsMoved reports whether an exchange failed because the data has moved to another
 // cluster. Adopt mends that.
-func IsMoved(err error) bool { return sqlState(err) == codeMoved }
+func IsMoved(err error) bool { return SQLState(err) == codeMoved }
 
 // Adopt carries a subscription's cursor over to the cluster that it is now in. It
 // waits for the transactions that are publishing, and reads the log once.
 func (s *Store) Adopt(ctx context.Context, pool *pgxpool.Pool, subscription int32) error {
-	if err := s.readCommitted(ctx, pool, `select @schema@.adopt_cluster()`, nil); err != nil {
+	if err := s.ReadCommitted(ctx, pool, `select @schema@.adopt_cluster()`, nil); err != nil {
 		return err
 	}
-	return s.readCommitted(ctx, pool, `select @schema@.adopt_cursor($1::integer)`, []any{subscription})
-}
-
-// Cutover completes a move by logical replication, and returns the id that the next
-// message will follow.
-func (s *Store) Cutover(ctx context.Context, pool *pgxpool.Pool) (int64, error) {
-	var id int64
-	err := s.readCommitted(ctx, pool, `select @schema@.cutover()`, nil, &id)
-	return id, err
+	return s.ReadCommitted(ctx, pool, `select @schema@.adopt_cursor($1::integer)`, []any{subscription})
 }
 
 // Listen makes a connection receive the wake-ups of a Store's Channel.

@@ -7,7 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // sharedBacklog is one subscription, whose workers each take 40 messages at a time and
@@ -37,7 +38,7 @@ func newSharedBacklog(t *testing.T, keys int) *sharedBacklog {
 func (b *sharedBacklog) take(lease int64) store.Reply {
 	x := b.workers[lease]
 	if x == nil {
-		x = &store.Exchange{Lease: lease, LeaseTime: time.Hour, Admit: 40, Demand: store.Demand{Room: 40, Bytes: 1 << 20, Run: 40, Slots: 40}}
+		x = &store.Exchange{Lease: lease, LeaseTime: time.Hour, Admit: 40, Demand: wire.Demand{Room: 40, Bytes: 1 << 20, Run: 40, Slots: 40}}
 		b.workers[lease] = x
 	}
 	x.Claim++

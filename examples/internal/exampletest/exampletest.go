@@ -5,7 +5,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/watermill-outbox/outbox/internal/testdb"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 // UseEmptyDatabase points DATABASE_URL at a new database with nothing in it.

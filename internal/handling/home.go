@@ -1,0 +1,93 @@
+package handling
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+// The question needs a connection while its asker may hold the pool's last one.
+const identifyTimeout = 3 * time.Second
+
+// Home is the database that a component was built on. It tells whether a transaction
+// found in a context belongs there.
+type Home struct {
+	// Conn runs statements outside any transaction.
+	Conn store.Conn
+
+	config *pgx.ConnConfig // nil for database/sql
+	id     atomic.Pointer[string]
+	// distinct is a pair of IDs, its own and another's, that were both read afresh.
+	distinct atomic.Pointer[[2]string]
+}
+
+// PgxHome is the Home of a pgx pool.
+func PgxHome(pool *pgxpool.Pool) *Home {
+	return &Home{Conn: store.Pgx(pool), config: pool.Config().ConnConfig}
+}
+
+// SQLHome is the Home of a database/sql pool. A *sql.Tx does not say where it leads,
+// so every one will need the ID: SQLHome asks for it now, while a connection is free.
+func SQLHome(db *sql.DB) *Home {
+	h := &Home{Conn: store.SQL(db)}
+	_, _ = h.ID(context.Background()) // asked again on first use
+	return h
+}
+
+// ID returns the store.DatabaseID of the home. Only the first success costs a query.
+func (h *Home) ID(ctx context.Context) (string, error) {
+	if id := h.id.Load(); id != nil {
+		return *id, nil
+	}
+	return h.Identify(ctx)
+}
+
+// Identify asks for the ID afresh. An upgrade or a restore changes it under a running program.
+func (h *Home) Identify(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
+	defer cancel()
+	id, err := store.DatabaseID(ctx, h.Conn)
+	if err != nil {
+		return "", fmt.Errorf("identify the database: %w", err)
+	}
+	h.id.Store(&id)
+	return id, nil
+}
+
+// Same reports whether two homes are one database. IDs that differ are read again, once,
+// because one of them may date from before an upgrade or a restore.
+func (h *Home) Same(ctx context.Context, other *Home) (bool, error) {
+	both := func(identify func(*Home, context.Context) (string, error)) (ids [2]string, err error) {
+		if ids[0], err = identify(h, ctx); err == nil {
+			ids[1], err = identify(other, ctx)
+		}
+		return ids, err
+	}
+	ids, err := both((*Home).ID)
+	if known := h.distinct.Load(); err == nil && ids[0] != ids[1] && (known == nil || *known != ids) {
+		if ids, err = both((*Home).Identify); err == nil {
+			h.distinct.Store(&ids)
+		}
+	}
+	return err == nil && ids[0] == ids[1], err
+}
+
+// Guard returns the database ID that a statement in tx must check, or "" if tx was
+// opened to the home's own address.
+func (h *Home) Guard(ctx context.Context, tx Tx) (string, error) {
+	if h.config != nil && tx.Pgx != nil && tx.Pgx.Conn() != nil {
+		c := tx.Pgx.Conn().Config()
+		if c.Host == h.config.Host && c.Port == h.config.Port && c.Database == h.config.Database &&
+			(c.Database != "" || c.User == h.config.User) {
+			return "", nil
+		}
+	}
+	return h.ID(ctx)
+}

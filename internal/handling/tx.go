@@ -1,0 +1,74 @@
+package handling
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"reflect"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+// Tx is a transaction. Exactly one of its fields is set.
+type Tx struct {
+	Pgx pgx.Tx
+	SQL *sql.Tx
+}
+
+// Conn runs statements in the transaction.
+func (t Tx) Conn() store.Conn {
+	if t.Pgx != nil {
+		return store.Pgx(t.Pgx)
+	}
+	return store.SQL(t.SQL)
+}
+
+// TxSource yields a transaction. Publishers hold its lock while they use it, because a
+// Watermill publisher is safe for concurrent use and a connection is not. Tx is
+// called with or without that lock.
+type TxSource interface {
+	sync.Locker
+	Tx(ctx context.Context) (Tx, error)
+}
+
+// OfPgx is the TxSource of a transaction that has already begun.
+func OfPgx(tx pgx.Tx) TxSource { return &begun{tx: Tx{Pgx: tx}} }
+
+// OfSQL is OfPgx for database/sql.
+func OfSQL(tx *sql.Tx) TxSource { return &begun{tx: Tx{SQL: tx}} }
+
+type begun struct {
+	sync.Mutex
+	tx Tx
+}
+
+func (b *begun) Tx(context.Context) (Tx, error) {
+	if b.tx.Pgx == nil && b.tx.SQL == nil {
+		return Tx{}, errors.New("outbox: the transaction is nil")
+	}
+	return b.tx, nil
+}
+
+// SameTx reports whether two sources, which may be nil, yield one transaction.
+func SameTx(a, b TxSource) bool {
+	first, ok1 := a.(*begun)
+	second, ok2 := b.(*begun)
+	// A wrapper of pgx.Tx need not be comparable.
+	return a == b || (ok1 && ok2 && reflect.ValueOf(first.tx).Comparable() && first.tx == second.tx)
+}
+
+type txKey struct{}
+
+// WithTx returns a context that carries the source. A nil source hides an earlier one.
+func WithTx(ctx context.Context, source TxSource) context.Context {
+	return context.WithValue(ctx, txKey{}, source)
+}
+
+// TxFrom returns the source that ctx carries, or nil.
+func TxFrom(ctx context.Context) TxSource {
+	source, _ := ctx.Value(txKey{}).(TxSource)
+	return source
+}

@@ -1,0 +1,104 @@
+package operator
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+// Each call here is one round trip, so a client that freezes holds no lock.
+
+const (
+	codeUnsubscribed = "OB005"
+	codeDeadInTheWay = "OB020"
+	codeNameTaken    = "23505"
+)
+
+// IsSubscriptionGone reports whether a change failed because its subscription was deleted.
+func IsSubscriptionGone(err error) bool { return store.SQLState(err) == codeUnsubscribed }
+
+// IsDeadInTheWay reports whether ChangeSubscription could not merge lanes that dead letters block.
+func IsDeadInTheWay(err error) bool { return store.SQLState(err) == codeDeadInTheWay }
+
+// IsNameTaken reports whether ChangeSubscription met another of the new group and pattern.
+func IsNameTaken(err error) bool { return store.SQLState(err) == codeNameTaken }
+
+// Mend changes a subscription's deliveries of some messages, if their state still allows
+// it, and returns how many it changed.
+type Mend func(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error)
+
+// Requeue is the Mend that revives dead letters, in the order of ids.
+func (s *Store) Requeue(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (n int64, err error) {
+	err = s.ReadCommitted(ctx, pool, `select @schema@.requeue($1::integer, $2::bigint[])`, []any{subscription, ids}, &n)
+	return n, err
+}
+
+// DiscardDead is the Mend that deletes dead letters.
+func (s *Store) DiscardDead(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (n int64, err error) {
+	err = s.ReadCommitted(ctx, pool, `select @schema@.discard($1::integer, $2::bigint[], true)`, []any{subscription, ids}, &n)
+	return n, err
+}
+
+// Discard is the Mend that drops whatever is not leased.
+func (s *Store) Discard(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error) {
+	return s.admitThen(ctx, pool, `select @schema@.discard($1::integer, $2::bigint[], false)`, subscription, ids)
+}
+
+// RunNow is the Mend that ends delays.
+func (s *Store) RunNow(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error) {
+	return s.admitThen(ctx, pool, `select @schema@.run_now($1::integer, $2::bigint[])`, subscription, ids)
+}
+
+// admitThen runs a Mend's query once the cursor has passed all the messages.
+func (s *Store) admitThen(ctx context.Context, pool *pgxpool.Pool, query string, subscription int32, ids []int64) (n int64, err error) {
+	args := []any{subscription, ids}
+	for again := true; again; {
+		err := s.ReadCommitted(ctx, pool, `select @schema@.admit_towards($1::integer, $2::bigint[])`, args, &again)
+		if store.IsMoved(err) {
+			err = s.Adopt(ctx, pool, subscription)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	err = s.ReadCommitted(ctx, pool, query, args, &n)
+	return n, err
+}
+
+// SetPaused reports whether the subscription was otherwise before.
+func (s *Store) SetPaused(ctx context.Context, pool *pgxpool.Pool, subscription int32, paused bool) (changed bool, err error) {
+	err = s.ReadCommitted(ctx, pool, `select @schema@.set_paused($1::integer, $2::boolean)`, []any{subscription, paused}, &changed)
+	return changed, err
+}
+
+// The calls below do nothing, and report so, while a lease is in their way.
+
+// Unsubscribe deletes a subscription.
+func (s *Store) Unsubscribe(ctx context.Context, pool *pgxpool.Pool, subscription int32) (done bool, err error) {
+	err = s.ReadCommitted(ctx, pool, `select @schema@.unsubscribe($1::integer) is not null`, []any{subscription}, &done)
+	return done, err
+}
+
+// Rewind moves a cursor back to just before a message. If consumer is not "", it deletes
+// that one's inbox records from a time on, and returns their number.
+func (s *Store) Rewind(
+	ctx context.Context, pool *pgxpool.Pool, subscription int32, first int64, consumer string, since time.Time,
+) (records int64, done bool, err error) {
+	const query = `
+		select coalesce(n, 0), n is not null from @schema@.rewind($1::integer, $2::bigint, nullif($3::text, ''), $4::timestamptz) n`
+	err = s.ReadCommitted(ctx, pool, query, []any{subscription, first, consumer, since}, &records, &done)
+	return records, done, err
+}
+
+// ChangeSubscription sets the names that are not "" and the modes that are not nil.
+func (s *Store) ChangeSubscription(
+	ctx context.Context, pool *pgxpool.Pool, subscription int32, group, pattern string, serial, skipDead *bool,
+) (done bool, err error) {
+	const query = `
+		select @schema@.change_subscription($1::integer, nullif($2::text, ''), nullif($3::text, ''), $4::boolean, not $5::boolean) is not null`
+	err = s.ReadCommitted(ctx, pool, query, []any{subscription, group, pattern, serial, skipDead}, &done)
+	return done, err
+}

@@ -1,0 +1,236 @@
+package operator
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Search selects messages. A zero field selects everything.
+type Search struct {
+	IDs              []int64
+	Topic, Key, UUID string // Topic is a pattern
+
+	Subscription   int32
+	Group, Pattern string
+
+	// State is an operator's name for one, "done" and "unsubscribed" included.
+	State        string
+	Error        string
+	FailedBefore time.Time
+	// Unleased selects what is unfinished and held by no worker, and NotDue narrows that
+	// to what waits for a time.
+	Unleased, NotDue bool
+
+	// Before and After bound the ids. The order is by id, falling unless Ascending.
+	Before, After int64
+	Ascending     bool
+	Limit         int
+}
+
+// Find returns the ids of the first messages that a search selects.
+//
+// A message's state is in its delivery if it has one, and otherwise follows from the
+// cursor. So a search has several parts, each of which reads an index in order.
+func (in *Inspection) Find(ctx context.Context, q Search) ([]int64, error) {
+	parts := q.parts()
+	if len(parts) == 0 {
+		return nil, nil
+	}
+	query := `
+		with topics as materialized (` + q.topics() + `)
+		select distinct id from ((` + strings.Join(parts, ") union all (") + `)) found (id)` + q.page("id")
+	return pgx.CollectRows(in.query(ctx, query, q.args()), pgx.RowTo[int64])
+}
+
+func (q Search) args() pgx.NamedArgs {
+	return pgx.NamedArgs{
+		"ids": q.IDs, "topic": q.Topic, "key": q.Key, "uuid": q.UUID,
+		"subscription": q.Subscription, "group": q.Group, "pattern": q.Pattern,
+		"state": q.State, "error": q.Error, "failed_before": q.FailedBefore,
+		"before": q.Before, "after": q.After, "limit": q.Limit,
+	}
+}
+
+func (q Search) parts() []string {
+	const unmatched = `not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, t.topic))`
+	hasFailed := q.Error != "" || !q.FailedBefore.IsZero()
+	switch q.State {
+	case "done", "unsubscribed":
+		if hasFailed {
+			return nil
+		}
+		if q.State == "done" {
+			return []string{q.finished()}
+		}
+		if q.indexed() {
+			return []string{`select m.id from @schema@.messages m, lateral (select m.topic) t where ` + q.messages() + ` and ` + unmatched + q.page("m.id")}
+		}
+		return []string{q.byTopic(`topics t`, unmatched, "true")}
+	case "":
+		if !hasFailed && !q.Unleased {
+			return []string{q.anyState()}
+		}
+	case "ready", "scheduled":
+	default:
+		return []string{q.delivered()}
+	}
+	if hasFailed {
+		return []string{q.delivered()}
+	}
+	return append(q.pending(), q.delivered())
+}
+
+// anyState selects by the message alone, and by who subscribes to it.
+func (q Search) anyState() string {
+	switch {
+	case q.subscriptions() != "true":
+		return q.subscribed("true")
+	case q.Topic != "" && !q.indexed():
+		return q.byTopic(`topics t`, "true", "true")
+	default:
+		return `select m.id from @schema@.messages m where ` + q.messages() + q.page("m.id")
+	}
+}
+
+// finished selects the messages that a subscription has admitted and has no delivery for.
+func (q Search) finished() string {
+	if q.indexed() {
+		return q.subscribed(`@schema@.admitted(s, m.id, m.xid)
+			and not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)`)
+	}
+	// A long backlog may lie before the first of them. It is passed in the index alone,
+	// against deliveries that are hashed once, as in inBlockedLane.
+	return q.subscribed(`m.id <= s.last_id and case
+		when (m.id, s.id) in (
+			select d.*
+			from (select array_agg(message_id) as ids, array_agg(subscription_id) as subscriptions from @schema@.deliveries) all_of,
+			     unnest(all_of.ids, all_of.subscriptions) d)
+		then false
+		else (select @schema@.admitted(s, whole.id, whole.xid) from @schema@.messages whole where whole.id = m.id) end`)
+}
+
+// pending selects among the messages that a subscription has yet to admit.
+func (q Search) pending() []string {
+	state := conditions{}.
+		with(q.State != "", pendingState+` = @state::text`).
+		with(q.NotDue, `m.due_at > @now::timestamptz`).String()
+	if q.indexed() {
+		return []string{q.subscribed(`not @schema@.admitted(s, m.id, m.xid) and ` + state)}
+	}
+	return []string{
+		q.subscribed(`m.id > s.last_id and ` + state),
+		`select m.id from @schema@.subscriptions s cross join lateral (` + lateMessages + `) m
+		where @schema@.matches(s.pattern, m.topic) and ` + q.subscriptions() + ` and ` + q.messages() + ` and ` + state,
+	}
+}
+
+// delivered selects among deliveries.
+func (q Search) delivered() string {
+	// The first condition on the state is for the planner, and the second is exact.
+	stored := map[string]string{
+		"dead": `d.state = 'dead'`, "in_flight": `d.state = 'leased'`, "blocked": `d.state = 'waiting'`,
+		"ready":     `d.due_at <= @now::timestamptz`,
+		"retrying":  `d.due_at > @now::timestamptz and d.failed_at is not null`,
+		"scheduled": `d.due_at > @now::timestamptz and d.failed_at is null`,
+	}[q.State]
+	where := q.bounds("d.message_id").
+		with(q.State != "", stored).
+		with(q.State != "" && q.State != "dead" && q.State != "in_flight", deliveryState(inBlockedLane)+` = @state::text`).
+		with(q.Unleased, `d.state <> 'leased'`).
+		with(q.NotDue, `d.state <> 'dead' and d.due_at > @now::timestamptz`).
+		with(!q.FailedBefore.IsZero(), `d.failed_at < @failed_before::timestamptz`).
+		with(q.Error != "", `strpos(lower(d.last_error), lower(@error::text)) > 0`).
+		with(q.subscriptions() != "true", `d.subscription_id = any (array(select s.id from @schema@.subscriptions s where `+q.subscriptions()+`))`).
+		with(q.Topic+q.Key+q.UUID != "", `exists (select from @schema@.messages m where m.id = d.message_id and `+q.messages()+`)`)
+	return `select distinct d.message_id from @schema@.deliveries d where ` + where.String() + q.page("d.message_id")
+}
+
+// subscribed selects the messages m for which a matching subscription s meets a condition.
+func (q Search) subscribed(condition string) string {
+	if q.indexed() {
+		return `
+			select m.id from @schema@.messages m
+			where ` + q.messages() + ` and exists (
+				select from @schema@.subscriptions s
+				where @schema@.matches(s.pattern, m.topic) and ` + q.subscriptions() + ` and ` + condition + `)` + q.page("m.id")
+	}
+	return q.byTopic(`topics t join @schema@.subscriptions s on @schema@.matches(s.pattern, t.topic)`, q.subscriptions(), condition)
+}
+
+// byTopic takes a page from each topic t of a FROM clause, so a rare topic costs no more
+// than a common one.
+func (q Search) byTopic(from, which, condition string) string {
+	return `
+		select m.id from ` + from + `
+		cross join lateral (
+			select m.id from @schema@.messages m
+			where ` + inTopic + ` and ` + q.bounds("m.id").String() + ` and ` + condition + q.page("m.topic", "m.id") + `) m
+		where ` + which
+}
+
+// indexed reports whether an index leads straight to the messages in question.
+func (q Search) indexed() bool { return len(q.IDs) > 0 || q.Key != "" || q.UUID != "" }
+
+func (q Search) exactTopic() bool { return q.Topic != "" && !strings.Contains(q.Topic, "*") }
+
+func (q Search) topics() string {
+	switch {
+	case q.exactTopic():
+		return `select @topic::text collate "C" as topic`
+	case q.Topic != "":
+		return allTopics + ` and @schema@.matches(@topic::text, topic)`
+	default:
+		return allTopics
+	}
+}
+
+func (q Search) messages() string {
+	return q.bounds("m.id").
+		with(q.exactTopic(), `m.topic = @topic::text`).
+		with(q.Topic != "" && !q.exactTopic(), `m.topic = any (array(select topic from topics))`).
+		with(q.Topic != "" && !q.indexed(), `m.topic <> ''`).
+		with(q.Key != "", `m.key <> '' and m.key = @key::text`).
+		with(q.UUID != "", `m.uuid <> '' and hashtext(m.uuid) = hashtext(@uuid::text collate "C") and m.uuid = @uuid::text`).String()
+}
+
+func (q Search) subscriptions() string {
+	return conditions{}.
+		with(q.Subscription != 0, `s.id = @subscription::integer`).
+		with(q.Group != "", `s.consumer_group = @group::text`).
+		with(q.Pattern != "", `s.pattern = @pattern::text`).String()
+}
+
+func (q Search) bounds(id string) conditions {
+	return conditions{}.
+		with(len(q.IDs) > 0, id+` = any (@ids::bigint[])`).
+		with(q.Before > 0, id+` < @before::bigint`).
+		with(q.After > 0, id+` > @after::bigint`)
+}
+
+func (q Search) page(order ...string) string {
+	direction := " desc"
+	if q.Ascending {
+		direction = " asc"
+	}
+	return ` order by ` + strings.Join(order, direction+", ") + direction + ` limit @limit::integer`
+}
+
+// conditions must all hold. They are constant SQL: values travel as parameters.
+type conditions []string
+
+func (c conditions) with(needed bool, condition string) conditions {
+	if needed {
+		return append(c, condition)
+	}
+	return c
+}
+
+func (c conditions) String() string {
+	if len(c) == 0 {
+		return "true"
+	}
+	return strings.Join(c, " and ")
+}

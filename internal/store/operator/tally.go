@@ -1,0 +1,117 @@
+package operator
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Tally counts some of a subscription's unfinished messages that are in one state.
+type Tally struct {
+	State string
+	Count int64
+	// FirstPublishedAt is that of the lowest id. DueSince is the earliest due time, but
+	// no earlier than that, as a message may be published with a time long past.
+	FirstPublishedAt, DueSince time.Time
+}
+
+// tallyQuery adds up deliveries, messages above each cursor, and messages that committed
+// below it. Its last row, for subscription 0, is the unsubscribed messages.
+var tallyQuery = `
+	with topics as materialized (` + allTopics + `),
+	tallies (subscription, state, n, first_id, due_at) as (
+		select subscription_id, state, count(*), min(message_id), min(due_at)
+		from (select d.subscription_id, ` + deliveryState(inBlockedLane) + ` as state, d.message_id, d.due_at from @schema@.deliveries d) d
+		group by 1, 2
+		union all
+		select s.id, part.*
+		from @schema@.subscriptions s
+		join topics t on @schema@.matches(s.pattern, t.topic)
+		cross join lateral (
+			select count(*) as n, count(due_at) as timed, min(id) filter (where due_at is null) as plain_id,
+			       count(*) filter (where due_at > @now::timestamptz) as later,
+			       min(id) filter (where due_at > @now::timestamptz) as later_id,
+			       min(id) filter (where due_at <= @now::timestamptz) as due_id, min(due_at) as due_at
+			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and m.id > s.last_id order by m.topic, m.id) m
+		) a
+		cross join lateral (values
+			('ready', a.n - a.timed, a.plain_id, null),
+			('ready', a.timed - a.later, a.due_id, a.due_at),
+			('scheduled', a.later, a.later_id, null)) part
+		union all
+		select s.id, ` + pendingState + `, count(*), min(m.id), min(greatest(m.due_at, m.published_at))
+		from @schema@.subscriptions s
+		cross join lateral (` + lateMessages + `) m
+		where @schema@.matches(s.pattern, m.topic)
+		group by 1, 2
+	)
+	select subscription, state, n, published_at, greatest(due_at, published_at)
+	from tallies
+	cross join lateral (
+		select coalesce((select published_at from @schema@.messages where id = first_id), due_at, @now::timestamptz) as published_at
+		offset 0) first
+	where n > 0
+	union all
+	select 0, '', coalesce(sum((select count(*) from (select from @schema@.messages m where ` + inTopic + ` order by m.topic, m.id) m)), 0)::bigint,
+	       @now::timestamptz, @now::timestamptz
+	from topics t
+	where not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, t.topic))`
+
+// Tally counts the unfinished messages of each subscription, and the messages that no
+// subscription matches. A state may have several tallies.
+func (in *Inspection) Tally(ctx context.Context) (tallies map[int32][]Tally, unsubscribed int64, err error) {
+	var (
+		id int32
+		t  Tally
+	)
+	tallies = map[int32][]Tally{}
+	_, err = pgx.ForEachRow(in.query(ctx, tallyQuery, pgx.NamedArgs{}), []any{&id, &t.State, &t.Count, &t.FirstPublishedAt, &t.DueSince},
+		func() error {
+			if id == 0 {
+				unsubscribed = t.Count
+			} else {
+				tallies[id] = append(tallies[id], t)
+			}
+			return nil
+		})
+	return tallies, unsubscribed, err
+}
+
+// BlockedLane is a lane with deliveries behind one that is dead or not yet due.
+type BlockedLane struct {
+	Group, Pattern string
+	Key            string // "" in a serial subscription
+	Head           int64
+	Waiting        int64
+	// Total counts the lanes on all pages.
+	Total int64
+}
+
+// BlockedLanes lists a page of them, the longest first. Of the search it uses Group,
+// Pattern, Key and Limit.
+func (in *Inspection) BlockedLanes(ctx context.Context, q Search, offset int64) ([]BlockedLane, error) {
+	where := `d.state = 'waiting' and d.lane <> ''`
+	if q.Key != "" {
+		where += ` and d.lane = @key::text`
+	}
+	query := `
+		select s.consumer_group, s.pattern, case when s.serial then '' else d.lane end, head.message_id, d.waiting, d.total
+		from (
+			select d.*, count(*) over () as total
+			from (
+				select d.subscription_id, d.lane, count(*) as waiting
+				from @schema@.deliveries d
+				where ` + where + ` and d.subscription_id = any (array(select s.id from @schema@.subscriptions s where ` + q.subscriptions() + `))
+				group by 1, 2 offset 0) d
+			where (` + inBlockedLane + `) is true
+			order by d.waiting desc, d.subscription_id, d.lane
+			limit @limit::integer offset @offset::bigint
+		) d
+		join @schema@.subscriptions s on s.id = d.subscription_id
+		cross join lateral @schema@.parked_head(d.subscription_id, d.lane) head
+		order by d.waiting desc, d.subscription_id, d.lane`
+	args := q.args()
+	args["offset"] = offset
+	return pgx.CollectRows(in.query(ctx, query, args), pgx.RowToStructByPos[BlockedLane])
+}

@@ -1,0 +1,18 @@
+// Package wire holds the plain data that passes between the other packages: a message's
+// options and limits, topic patterns, and what a worker and the database tell each other.
+// It does no I/O.
+package wire
+
+// The metadata entries through which a message carries its options. The publisher moves
+// them into columns, and only the key comes back on delivery.
+const (
+	KeyEntry         = "_outbox_key"
+	DelayEntry       = "_outbox_delay"
+	RunAtEntry       = "_outbox_run_at"
+	MaxAttemptsEntry = "_outbox_max_attempts"
+)
+
+// IsOption reports whether name is one of the outbox's own entries.
+func IsOption(name string) bool {
+	return name == KeyEntry || name == DelayEntry || name == RunAtEntry || name == MaxAttemptsEntry
+}

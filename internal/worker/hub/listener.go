@@ -1,0 +1,159 @@
+package hub
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/backoff"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
+)
+
+const (
+	// A connection that has gone silent looks like one with no news, so it is pinged.
+	pingInterval     = 10 * time.Second
+	statementTimeout = 5 * time.Second
+)
+
+// listener passes wake-ups to members. It connects once it has one. Wake-ups are only
+// hints: while it is down, members poll.
+type listener struct {
+	pool   *pgxpool.Pool
+	logger watermill.LoggerAdapter
+	cancel context.CancelFunc
+	done   sync.WaitGroup
+	start  func()
+
+	mu        sync.Mutex
+	members   map[*Member]struct{}
+	interrupt context.CancelFunc // ends the present wait, so that a new channel is heard
+}
+
+func newListener(pool *pgxpool.Pool, logger watermill.LoggerAdapter) *listener {
+	ctx, cancel := context.WithCancel(context.Background())
+	l := &listener{pool: pool, logger: logger, cancel: cancel, members: map[*Member]struct{}{}, interrupt: func() {}}
+	l.start = sync.OnceFunc(func() { l.done.Go(func() { l.run(ctx) }) })
+	return l
+}
+
+func (l *listener) stop() {
+	l.cancel()
+	l.done.Wait()
+}
+
+func (l *listener) add(m *Member) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.members[m] = struct{}{}
+	l.interrupt()
+	l.start()
+}
+
+func (l *listener) remove(m *Member) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.members, m)
+}
+
+func (l *listener) run(ctx context.Context) {
+	for failures := 1; ; failures++ {
+		began := time.Now()
+		err := l.listen(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) > pingInterval {
+			failures = 1
+		}
+		pause := 100*time.Millisecond + backoff.FullJitter(200*time.Millisecond, 10*time.Second, failures)
+		l.logger.Error("Listening for wake-ups failed; polling goes on", err, watermill.LogFields{"retry_in": pause})
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// listen serves one connection until it fails.
+func (l *listener) listen(ctx context.Context) error {
+	bounded, cancel := context.WithTimeout(ctx, statementTimeout)
+	pooled, err := l.pool.Acquire(bounded)
+	cancel()
+	if err != nil {
+		return err
+	}
+	conn := pooled.Hijack()
+	defer func() {
+		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeWait)
+		defer cancel()
+		_ = conn.Close(bounded) // there is nothing left to do with it
+	}()
+
+	heard := map[string]bool{}
+	for ctx.Err() == nil {
+		if err := l.wait(ctx, conn, heard); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// wait listens to any new channels, and passes on wake-ups until a member joins or it is
+// time for a ping.
+func (l *listener) wait(ctx context.Context, conn *pgx.Conn, heard map[string]bool) error {
+	waiting, cancel := context.WithTimeout(ctx, pingInterval)
+	defer cancel()
+	var unheard []*Member
+	l.mu.Lock()
+	l.interrupt = cancel
+	for m := range l.members {
+		if !heard[m.channel] {
+			unheard = append(unheard, m)
+		}
+	}
+	l.mu.Unlock()
+
+	bounded, cancelBounded := context.WithTimeout(ctx, statementTimeout)
+	defer cancelBounded()
+	if err := conn.Ping(bounded); err != nil {
+		return err
+	}
+	for _, m := range unheard {
+		if !heard[m.channel] {
+			if err := store.Listen(bounded, conn, m.channel); err != nil {
+				return err
+			}
+			heard[m.channel] = true
+		}
+		m.signal() // for what was published while nobody listened
+	}
+
+	for {
+		notification, err := conn.WaitForNotification(waiting)
+		if notification != nil {
+			l.dispatch(notification.Channel, notification.Payload)
+		}
+		if waiting.Err() != nil {
+			return nil // the wait was ended on purpose, and the next ping tests the connection
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (l *listener) dispatch(channel, topic string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for m := range l.members {
+		if m.channel == channel && wire.Match(m.subscription.Pattern, topic) {
+			m.signal()
+		}
+	}
+}

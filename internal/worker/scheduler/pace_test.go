@@ -1,0 +1,50 @@
+package scheduler_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/internal/wire"
+	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
+)
+
+// hotKey returns a Scheduler that holds 10,000 messages of one key, and a function that
+// runs the next n of them.
+func hotKey(maxRepeats int) (*scheduler.Scheduler, func(n int, each time.Duration)) {
+	s := scheduler.New(scheduler.Config{Concurrency: 1, MaxRepeats: maxRepeats, Prefetch: 4000, PrefetchBytes: 1})
+	claimed := make([]wire.Claimed, 10_000)
+	for i := range claimed {
+		claimed[i] = wire.Claimed{ID: int64(i), Key: "k"}
+	}
+	var now time.Time
+	s.Add(now, 1, claimed)
+	return s, func(n int, each time.Duration) {
+		for range n {
+			item := s.Next(now)
+			now = now.Add(each)
+			s.Ack(now, item)
+		}
+	}
+}
+
+func TestAcksAreUrgentBeforeTheLaneMustStop(t *testing.T) {
+	s, run := hotKey(100)
+	run(49, time.Microsecond)
+	require.False(t, s.Urgent())
+	run(1, time.Microsecond)
+	require.True(t, s.Urgent())
+	require.Equal(t, 1, s.Ready())
+	run(50, time.Microsecond)
+	require.Zero(t, s.Ready())
+}
+
+func TestThePaceIgnoresAHiccupAndFollowsASlowdown(t *testing.T) {
+	s, run := hotKey(10_000)
+	run(100, 10*time.Microsecond)
+	run(1, 5*time.Millisecond)
+	require.Equal(t, 4000, s.Demand().Run)
+	run(20, 50*time.Millisecond)
+	require.Less(t, s.Demand().Run, 10)
+}

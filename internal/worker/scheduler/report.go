@@ -1,0 +1,108 @@
+package scheduler
+
+import (
+	"slices"
+	"time"
+
+	"github.com/watermill-outbox/outbox/internal/wire"
+)
+
+// maxRoom keeps an exchange's reply within the sockets' buffers.
+const maxRoom = 5000
+
+// Empty reports whether the Scheduler holds nothing, settled or not.
+func (s *Scheduler) Empty() bool { return s.waiting+s.running+s.Settled() == 0 }
+
+// Settled is the number of results that no confirmed exchange has stored.
+func (s *Scheduler) Settled() int { return len(s.acked) + len(s.givenBack) }
+
+// Urgent reports whether the results should be stored now. Otherwise the handlers have
+// enough in hand for the exchange to wait a moment and carry more.
+func (s *Scheduler) Urgent() bool {
+	return len(s.givenBack) > 0 || s.pressed || 2*s.waiting < s.window()
+}
+
+// window is the most messages that are worth holding at the present pace.
+func (s *Scheduler) window() int {
+	return min(s.config.Concurrency*s.pace.run(), s.config.Prefetch)
+}
+
+// Demand says what the next exchange should lease.
+func (s *Scheduler) Demand() wire.Demand {
+	d := wire.Demand{
+		Room:    min(max(s.window()-s.waiting-s.running, 0), maxRoom),
+		Bytes:   s.config.PrefetchBytes - s.waitingBytes,
+		Run:     s.pace.run(),
+		Slots:   s.config.Concurrency,
+		Suspect: s.suspects == 0,
+		Hungry:  s.starved && s.pace.quick(),
+	}
+	if d.Bytes <= 0 {
+		d.Room = 0
+	}
+	return d
+}
+
+// Report returns every result not yet confirmed. If the exchange fails, call it again.
+func (s *Scheduler) Report(now time.Time) wire.Results {
+	s.reportedAcked, s.reportedGivenBack = len(s.acked), len(s.givenBack)
+	r := wire.Results{Acks: ids(s.acked), GivenBack: ids(s.givenBack), Holding: s.waiting+s.running > 0}
+	for _, item := range s.givenBack {
+		if item.failure != nil {
+			if r.Failures == nil {
+				r.Failures = map[int64]wire.Failure{}
+			}
+			r.Failures[item.ID] = *item.failure
+		}
+	}
+	run := s.pace.run()
+	for _, l := range s.lanes {
+		if !l.holding() {
+			continue
+		}
+		r.Lanes = append(r.Lanes, l.name)
+		if l.returning > 0 || len(l.followers)+1 >= run || l.stuck(now) {
+			r.FullLanes = append(r.FullLanes, l.name)
+		}
+	}
+	return r
+}
+
+func ids(items []*Item) []int64 {
+	list := make([]int64, len(items))
+	for i, item := range items {
+		list[i] = item.ID
+	}
+	return list
+}
+
+// Confirm drops the results of the last Report, which are now stored, except for the
+// stalled ones.
+func (s *Scheduler) Confirm(now time.Time, stalled []int64) {
+	for _, item := range s.acked[:s.reportedAcked] {
+		if item.lane != nil {
+			item.lane.unstored--
+		}
+	}
+	s.acked = slices.Delete(s.acked, 0, s.reportedAcked)
+
+	var kept []*Item
+	for _, item := range s.givenBack[:s.reportedGivenBack] {
+		if slices.Contains(stalled, item.ID) {
+			kept = append(kept, item)
+		} else if item.lane != nil {
+			item.lane.returning--
+		}
+	}
+	s.givenBack = slices.Replace(s.givenBack, 0, s.reportedGivenBack, kept...)
+	s.reportedAcked, s.reportedGivenBack = 0, 0
+
+	s.starved = len(s.ready) == 0
+	s.pressed = false
+	for name, l := range s.lanes {
+		s.advance(now, l)
+		if !l.holding() && l.unstored+l.returning == 0 {
+			delete(s.lanes, name)
+		}
+	}
+}

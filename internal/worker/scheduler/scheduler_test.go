@@ -1,0 +1,163 @@
+package scheduler_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/internal/wire"
+	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
+)
+
+// model plays the database and the handlers around a Scheduler. Like the database, it
+// leases each lane from its front, and adds only to lanes that are not reported full.
+type model struct {
+	t      *testing.T
+	random *rand.Rand
+	config scheduler.Config
+	s      *scheduler.Scheduler
+	now    time.Time
+
+	stored  []wire.Claimed // unfinished, in order
+	leased  map[int64]bool
+	acked   map[int64]bool // by a handler, stored or not
+	running []*scheduler.Item
+	reply   func() // of the exchange in flight
+}
+
+func (m *model) lane(c *wire.Claimed) string {
+	if m.config.Serial {
+		return "*"
+	}
+	return c.Key
+}
+
+func (m *model) start() {
+	item := m.s.Next(m.now)
+	if item == nil {
+		return
+	}
+	require.True(m.t, m.leased[item.ID] && !m.acked[item.ID], "%d must not run", item.ID)
+	for _, other := range m.running {
+		require.NotEqual(m.t, other.ID, item.ID)
+	}
+	repeats := 1
+	for _, c := range m.stored {
+		if lane := m.lane(&c); c.ID < item.ID && lane != "" && lane == m.lane(&item.Claimed) {
+			require.True(m.t, m.acked[c.ID], "%d overtakes %d", item.ID, c.ID)
+			repeats++
+		}
+	}
+	require.LessOrEqual(m.t, repeats, m.config.MaxRepeats)
+	m.running = append(m.running, item)
+	require.LessOrEqual(m.t, len(m.running), m.config.Concurrency)
+}
+
+// settle ends a run, in the way that fate picks.
+func (m *model) settle(fate int) {
+	if len(m.running) == 0 {
+		return
+	}
+	i := m.random.IntN(len(m.running))
+	item := m.running[i]
+	m.running = slices.Delete(m.running, i, i+1)
+	switch fate {
+	case 0:
+		m.s.Fail(m.now, item, wire.Failure{Spend: true})
+	case 1:
+		m.s.Release(m.now, item)
+	default:
+		m.acked[item.ID] = true
+		m.s.Ack(m.now, item)
+	}
+}
+
+// exchange sends an exchange, or receives the reply to the last. One in five fails.
+func (m *model) exchange() {
+	if reply := m.reply; reply != nil {
+		m.reply = nil
+		reply()
+		return
+	}
+	demand, results := m.s.Demand(), m.s.Report(m.now)
+	if m.random.IntN(5) == 0 {
+		return
+	}
+	held := slices.Clone(results.Lanes)
+	closed := slices.Clone(results.FullLanes)
+	var stalled []int64
+	m.stored = slices.DeleteFunc(m.stored, func(c wire.Claimed) bool {
+		if _, failed := results.Failures[c.ID]; failed && m.random.IntN(4) == 0 {
+			stalled, held, closed = append(stalled, c.ID), append(held, m.lane(&c)), append(closed, m.lane(&c))
+			return false
+		}
+		acked := slices.Contains(results.Acks, c.ID)
+		if acked || slices.Contains(results.GivenBack, c.ID) {
+			require.True(m.t, m.leased[c.ID] && acked == m.acked[c.ID], "%d is misreported", c.ID)
+			delete(m.leased, c.ID)
+		}
+		return acked
+	})
+	require.Equal(m.t, len(m.leased) > len(stalled), results.Holding)
+
+	var claimed []wire.Claimed
+	for _, c := range m.stored {
+		switch lane := m.lane(&c); {
+		case m.leased[c.ID]:
+			require.True(m.t, lane == "" || slices.Contains(held, lane), "lane %q is held and not reported", lane)
+		case len(claimed) < demand.Room && (lane == "" || !slices.Contains(closed, lane)):
+			m.leased[c.ID] = true
+			claimed = append(claimed, c)
+		}
+	}
+	require.LessOrEqual(m.t, len(m.leased)-len(stalled), max(m.config.Prefetch, m.config.Concurrency))
+	m.reply = func() {
+		m.s.Confirm(m.now, stalled)
+		m.s.Add(m.now, 1, claimed)
+	}
+}
+
+func TestSchedulerAgainstAModel(t *testing.T) {
+	for seed := range uint64(300) {
+		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			m := &model{t: t, random: random, leased: map[int64]bool{}, acked: map[int64]bool{}, config: scheduler.Config{
+				Serial: random.IntN(5) == 0, Concurrency: 1 + random.IntN(4), MaxRepeats: 1 + random.IntN(6),
+				Prefetch: 1 + random.IntN(20), PrefetchBytes: 1 + random.Int64N(100),
+			}}
+			m.s = scheduler.New(m.config)
+			for id := range int64(60) {
+				m.stored = append(m.stored, wire.Claimed{ID: id, Key: []string{"", "a", "a", "b", "c"}[random.IntN(5)], Payload: make([]byte, random.IntN(10))})
+			}
+			for range 400 {
+				m.now = m.now.Add(time.Millisecond)
+				switch step := random.IntN(50); {
+				case step == 0:
+					m.s.GiveBackAll()
+				case step == 1:
+					m.now = m.now.Add(scheduler.Patience)
+					m.s.Shed(m.now)
+				case step < 20:
+					m.start()
+				case step < 36:
+					m.settle(random.IntN(10))
+				default:
+					m.exchange()
+				}
+			}
+			for rounds := 0; len(m.stored) > 0 || m.reply != nil; rounds++ {
+				require.Less(t, rounds, 2000, "messages are stuck")
+				m.start()
+				m.settle(2)
+				m.exchange()
+			}
+			require.True(t, m.s.Empty())
+			require.Empty(t, m.s.Report(m.now).Lanes)
+			require.Equal(t, m.config.PrefetchBytes, m.s.Demand().Bytes)
+		})
+	}
+}

@@ -1,0 +1,130 @@
+package worker
+
+import (
+	"time"
+
+	"github.com/watermill-outbox/outbox/internal/backoff"
+	"github.com/watermill-outbox/outbox/internal/store"
+)
+
+const (
+	// After a wake-up or work, polls start this far apart and double up to PollInterval.
+	// They find the publishes that sent no wake-up of their own.
+	quickPoll = 2 * time.Millisecond
+	// linger is how long results may wait for more while the handlers have enough to do.
+	linger = 10 * time.Millisecond
+	// stallPause is the wait before giving back again what a commit had locked.
+	stallPause = 20 * time.Millisecond
+	// yieldPause is how long a worker stays away from a backlog that it left to another.
+	yieldPause = 100 * time.Millisecond
+	// maxAdmit is the most messages that one exchange reads from the log.
+	maxAdmit = 5000
+
+	firstErrorPause = 100 * time.Millisecond
+	maxErrorPause   = 5 * time.Second
+)
+
+// timing decides when a worker next looks for messages, and how many it admits.
+type timing struct {
+	pollInterval time.Duration
+	pollGap      time.Duration
+
+	pollAt  time.Time // when to look, if there is room
+	flushAt time.Time // when to store results that are not urgent
+	renewAt time.Time
+	shedAt  time.Time
+	admitAt time.Time // no admission before
+	retryAt time.Time // no exchange before
+
+	// boost raises admission above the room while the log yields messages that cannot
+	// run yet, so that a worker gets past a blocked key's backlog in few exchanges.
+	boost  int
+	errors int // in a row
+	// idle means that nothing is held, and nothing has turned up since polls were quick.
+	idle bool
+}
+
+func newTiming(pollInterval time.Duration) timing {
+	return timing{pollInterval: pollInterval, pollGap: quickPoll}
+}
+
+func (t *timing) woken() {
+	t.pollAt, t.pollGap, t.idle = time.Time{}, quickPoll, false
+}
+
+func (t *timing) admit(now time.Time, room int) int {
+	if room == 0 || now.Before(t.admitAt) {
+		return 0
+	}
+	return max(room, t.boost)
+}
+
+func (t *timing) failed(now time.Time) {
+	t.errors++
+	t.idle = false
+	t.retryAt = now.Add(firstErrorPause/2 + backoff.FullJitter(firstErrorPause, maxErrorPause, t.errors))
+}
+
+func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.Reply) {
+	t.errors, t.idle = 0, false
+	t.flushAt = now.Add(linger)
+	t.renewAt = sent.Add(x.LeaseTime / 3)
+	if len(reply.Stalled) > 0 {
+		t.retryAt = now.Add(stallPause)
+	}
+	if x.Room == 0 {
+		// Nothing was looked for, but the results may have freed something.
+		if len(x.Acks)+len(x.GivenBack) > 0 {
+			t.pollAt = now
+		}
+		return
+	}
+
+	if reply.Yielded {
+		t.pollAt = now.Add(min(yieldPause, t.pollInterval))
+		return
+	}
+	if len(reply.Claimed) > 0 {
+		t.pollGap = quickPoll
+	} else if x.Claim == 1 && x.Admit > 0 && !reply.More && !reply.Paused && t.pollGap >= t.pollInterval && t.rest(now, reply.NextDue) {
+		return
+	}
+	wait := min(t.pollGap, t.pollInterval)
+	t.pollGap = 2 * wait
+	// Something due and not taken is held by another's lock. Do not spin on it.
+	t.pollAt = now.Add(min(wait, max(reply.NextDue, quickPoll)))
+
+	if x.Admit > 0 {
+		t.afterAdmission(now, now.Sub(sent), x, reply)
+	}
+	if (reply.More || x.Admit == 0) && t.admitAt.Before(t.pollAt) {
+		t.pollAt = t.admitAt
+	}
+}
+
+// beat is the origin of idle polls. Those of a whole process fall together, so that one
+// statement can serve them all.
+var beat = time.Now()
+
+// rest makes the worker idle until the next beat, unless something falls due before it.
+func (t *timing) rest(now time.Time, nextDue time.Duration) bool {
+	wait := t.pollInterval - now.Sub(beat)%t.pollInterval
+	if t.idle = nextDue > wait; t.idle {
+		t.pollAt = now.Add(wait)
+	}
+	return t.idle
+}
+
+func (t *timing) afterAdmission(now time.Time, took time.Duration, x *store.Exchange, reply *store.Reply) {
+	t.boost = 0
+	// Handlers that get through a lane about as fast as it can be queued need no overtaking.
+	keepsUp := reply.Contended && x.Run >= maxAdmit/2
+	if reply.More && len(reply.Claimed) < x.Room && !keepsUp {
+		t.boost = min(2*x.Admit, maxAdmit)
+	}
+	// A message that queues behind a held lane costs twice the writes of one that its
+	// holder admits for itself. Leave the holder most of the time to do so.
+	if reply.More && reply.Contended {
+		t.admitAt = now.Add(min(2*took, t.pollInterval))
+	}
+}

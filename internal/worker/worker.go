@@ -1,0 +1,156 @@
+// Package worker consumes one subscription. One goroutine exchanges with the database
+// (loop.go) at the moments that timing.go picks, and up to Concurrency others each hand out
+// a message and wait for its ack (deliver.go). Package scheduler keeps what they share.
+package worker
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/worker/hub"
+	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
+)
+
+// flushTime is how long a worker that is shutting down tries to store its results,
+// after its handlers have had their time.
+const flushTime = 3 * time.Second
+
+// Worker serves one call of Subscribe.
+type Worker struct {
+	config Config
+	store  *store.Store
+	sub    *store.Subscription
+	source *handling.Source
+	logger watermill.LoggerAdapter
+	member *hub.Member
+
+	ctx    context.Context // ends when shutdown begins
+	out    chan *message.Message
+	kick   chan struct{} // a message was settled
+	timing timing        // used by the exchange loop alone
+	slots  sync.WaitGroup
+
+	mu       sync.Mutex
+	lease    *lease
+	busy     int // slot goroutines
+	starting int // those of them that have yet to take a message
+}
+
+// New returns a worker that shuts down when ctx ends. The caller must Run it.
+func New(
+	ctx context.Context, pool *pgxpool.Pool, st *store.Store, sub *store.Subscription, config Config, logger watermill.LoggerAdapter,
+) (*Worker, error) {
+	member, err := hub.Join(pool, hub.Interest{
+		Store: st, Subscription: sub, Listen: !config.NoNotify, ListenPool: config.ListenPool, Logger: logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	w := &Worker{
+		config: config, store: st, sub: sub, logger: logger.With(LogFields(sub)), member: member,
+		source: &handling.Source{
+			Store: st, Group: sub.Group, Pattern: sub.Pattern, Home: handling.PgxHome(member.Pool()),
+			MaxAttempts: config.MaxAttempts, Backoff: config.Backoff, Stopping: ctx.Done(),
+		},
+		ctx:    ctx,
+		out:    make(chan *message.Message),
+		kick:   make(chan struct{}, 1),
+		timing: newTiming(config.PollInterval),
+	}
+	w.lease = w.newLease()
+	return w, nil
+}
+
+// LogFields name a subscription in the log.
+func LogFields(sub *store.Subscription) watermill.LogFields {
+	return watermill.LogFields{"consumer_group": sub.Group, "pattern": sub.Pattern}
+}
+
+// Messages is where the worker hands out its messages.
+func (w *Worker) Messages() <-chan *message.Message { return w.out }
+
+// Run returns when the worker has shut down. The channel closes last, because a Router
+// takes that as leave to close the handler's publisher and let the process exit.
+func (w *Worker) Run() {
+	defer close(w.out)
+	defer w.member.Leave()
+
+	// Statements outlive w.ctx: one cut short may commit all the same.
+	alive, abandon := context.WithCancel(context.WithoutCancel(w.ctx))
+	var watcher sync.WaitGroup
+	watcher.Go(func() { w.watchShutdown(alive, abandon) })
+
+	w.exchangeLoop(alive)
+	abandon()
+	watcher.Wait()
+
+	w.mu.Lock()
+	w.lease.end(handling.ErrShutdown)
+	unstored := w.lease.held.Settled()
+	w.mu.Unlock()
+	w.slots.Wait()
+	if unstored > 0 {
+		w.logger.Error("Shut down without storing some results; those messages run again when the lease expires",
+			alive.Err(), watermill.LogFields{"messages": unstored})
+	}
+}
+
+// watchShutdown keeps the deadlines of a shutdown, even if the exchange loop is stuck
+// in a statement.
+func (w *Worker) watchShutdown(alive context.Context, abandon func()) {
+	<-w.ctx.Done()
+	w.update(func(l *lease) { l.held.GiveBackAll() })
+	if sleep(alive, w.config.ShutdownGrace) {
+		w.update(func(l *lease) { l.cancel(handling.ErrShutdown) })
+		sleep(alive, unwindTime+flushTime)
+		abandon()
+	}
+}
+
+// update changes the lease from outside the exchange loop, and tells the loop.
+func (w *Worker) update(change func(*lease)) {
+	w.mu.Lock()
+	change(w.lease)
+	w.mu.Unlock()
+	w.signal()
+}
+
+func (w *Worker) signal() {
+	select {
+	case w.kick <- struct{}{}:
+	default:
+	}
+}
+
+func (w *Worker) stopping() bool { return w.ctx.Err() != nil }
+
+func (w *Worker) newLease() *lease {
+	return newLease(context.WithoutCancel(w.ctx), scheduler.New(w.config.Config), w.expire)
+}
+
+// expire runs when a lease's deadline may have passed without a renewal.
+func (w *Worker) expire() {
+	w.update(func(l *lease) {
+		if !l.valid(time.Now()) && !l.held.Empty() && l.ctx.Err() == nil {
+			w.logger.Error("The lease could not be renewed in time; cancelling its messages", handling.ErrLeaseLost, nil)
+			l.lapse()
+		}
+	})
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
