@@ -4,15 +4,17 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 VERSION ?= $(shell git describe --tags --always 2>/dev/null || echo dev)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
-REV ?= main
+# The last release. Programs written against it, and its workers, must keep working.
+RELEASED := 692725a33009b5e0e4331e2915a9a5d2bc8f8a2f
+REV ?= $(RELEASED)
 
 # scripts/servers.sh unpacks into .cache/servers when it may not install.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.cache/servers/bin
 
-.PHONY: help demo demo-ui test test-faults bench bench-quick lint compat dist servers postgres
+.PHONY: help demo demo-ui test test-quick test-costs test-faults test-upgrade schema bench bench-quick lint compat dist servers postgres
 
 help: ## List the tasks
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
 
 demo: $(if $(DATABASE_URL),,postgres) ## Run the example shop, and check what it delivers
 	@go run ./examples/shop
@@ -21,11 +23,27 @@ demo-ui: $(if $(DATABASE_URL),,postgres) ## Keep the shop running, with the dash
 	@go build -o .cache/bin/shop ./examples/shop
 	@exec .cache/bin/shop -ui
 
-test: servers ## Run the tests, on servers that they start
+test: servers ## Run the tests of both modules, on servers that they start
 	go test -race -count=1 -timeout 20m $(ARGS) ./...
+	go test -C test -race -count=1 -timeout 20m $(ARGS) ./...
+
+test-quick: ## Run the root module's quick tests, in under a minute
+	@scripts/servers.sh postgres redis
+	go test -short -parallel 8 $(ARGS) ./...
+
+# The tests of a worker's costs shrink under the race detector.
+test-costs: postgres ## Run the subscriber's tests at full size, without -race
+	go test -count=1 -timeout 20m $(ARGS) ./subscriber
 
 test-faults: postgres ## Run the fault suite
-	go test -tags faults -count=1 -timeout 0 -v ./internal/faults $(ARGS)
+	go test -C test -tags faults -count=1 -timeout 0 -v ./faults $(ARGS)
+
+test-upgrade: postgres ## Upgrade the last release while it runs. It needs the git history
+	go test -C test -tags upgrade -count=1 -timeout 0 -v ./upgrade -released $(RELEASED) $(ARGS)
+
+schema: postgres ## Generate the last migration's function changes from schema/current
+	go test -count=1 ./schema -run TestMigrationsGiveTheCurrentSchema -update
+	go test -count=1 ./schema -run TestMigrationsGiveTheCurrentSchema
 
 bench: ## Measure beside River and watermill-sql
 	@scripts/servers.sh postgres redis
@@ -35,8 +53,9 @@ bench-quick: ## The same, smaller and once
 	@$(MAKE) --no-print-directory bench ARGS="-quick $(ARGS)"
 
 lint: .cache/bin/golangci-lint ## Vet and lint all code, tests too
-	go vet -tags faults ./...
-	.cache/bin/golangci-lint run --build-tags faults ./...
+	go vet ./...
+	.cache/bin/golangci-lint run ./...
+	cd test && go vet -tags faults,upgrade ./... && ../.cache/bin/golangci-lint run --build-tags faults,upgrade ./...
 	cd benchmarks && go vet ./... && ../.cache/bin/golangci-lint run ./...
 
 .cache/bin/golangci-lint: Makefile

@@ -90,7 +90,7 @@ func BenchmarkIndexCost(b *testing.B) {
 			b.Run(fmt.Sprintf("batch-%d/%s", batch, indexes), func(b *testing.B) {
 				db := testdb.New(b)
 				if indexes == "without" {
-					db.Exec(`drop index outbox.messages_by_topic, outbox.messages_by_key, outbox.messages_by_uuid`)
+					db.Exec(`drop index outbox.messages_by_topic, outbox.messages_by_bucket_key, outbox.messages_by_bucket_uuid`)
 				}
 				pub, err := publisher.New(db.Pool, publisher.Config{}, nil)
 				require.NoError(b, err)

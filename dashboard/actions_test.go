@@ -15,9 +15,9 @@ import (
 func TestDiscardFreesTheKeyInOneSubscription(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
-	acked := s.jam()
-	s.consume("email")
-	s.awaitDead(2)
+	acked := s.Jam()
+	s.Consume("email")
+	s.AwaitDead(2)
 
 	confirmation := s.get(s.get("blocked?group=billing").link("Discard"))
 	assert.Contains(t, confirmation.text(), "Discard 1 message?")
@@ -31,19 +31,19 @@ func TestDiscardFreesTheKeyInOneSubscription(t *testing.T) {
 func TestBulkActionsKeepToTheFilterAndTheCount(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
-	s.jam()
-	s.publish("mail", "", "first", "timeout")
-	s.awaitDead(2)
+	s.Jam()
+	s.Publish("mail", "", "first", "timeout")
+	s.AwaitDead(2)
 	confirmation := s.get(s.get("messages?state=dead&error=timeout").link("Discard all"))
 	require.Contains(t, confirmation.text(), "Discard 1 message?")
 
-	s.publish("mail", "", "second", "timeout")
-	s.awaitDead(3)
+	s.Publish("mail", "", "second", "timeout")
+	s.AwaitDead(3)
 	refused := s.request(http.MethodPost, confirmation.find(`method="post" action="([^"]+)"`))
 	assert.Equal(t, http.StatusConflict, refused.Code)
 	assert.Contains(t, refused.text(), "You confirmed 1 message, and the selection now has 2")
 
-	s.mended.Store(true)
+	s.Mended.Store(true)
 	assert.Contains(t, s.submit(s.get(s.get("messages?state=dead&error=timeout").link("Requeue all"))).text(), "Requeued 2 dead letters.")
 	assert.Equal(t, "1", s.get("messages?state=dead").ids())
 }
@@ -51,8 +51,8 @@ func TestBulkActionsKeepToTheFilterAndTheCount(t *testing.T) {
 func TestRunNow(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
-	acked := s.consume("billing")
-	s.Exec(`select outbox.publish('reminder', 'tomorrow', delay => '1 day')`)
+	acked := s.Consume("billing")
+	s.Exec(`select outbox.Publish('reminder', 'tomorrow', delay => '1 day')`)
 	s.Await(`select exists (select from outbox.deliveries)`)
 	s.submit(s.get(s.get("message?id=1").link("Run now")))
 	assert.Equal(t, "tomorrow", testdb.Receive(t, acked))
@@ -61,7 +61,7 @@ func TestRunNow(t *testing.T) {
 func TestCrossSiteRequestsAreRefused(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{TrustedOrigins: []string{"http://proxy.example"}})
-	s.jam()
+	s.Jam()
 	paused := func() bool { return testdb.Value[bool](s.DB, `select paused from outbox.subscriptions`) }
 	for _, headers := range [][]string{
 		{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://other.example"}, {"Origin", "null"},
@@ -83,7 +83,7 @@ func TestCrossSiteRequestsAreRefused(t *testing.T) {
 func TestReadOnly(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{ReadOnly: true})
-	s.jam()
+	s.Jam()
 	for _, address := range []string{"", "messages?state=dead", "message?id=1", "blocked"} {
 		got := s.get(address)
 		assert.Contains(t, got.text(), "card declined")

@@ -20,13 +20,13 @@ import (
 func TestMountsUnderAnyPrefix(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
-	s.jam()
+	s.Jam()
 	mux := http.NewServeMux()
-	mux.Handle("/ops/messages/", s.handler)
-	mux.Handle("/tenants/{tenant}/outbox/", s.handler)
-	mux.Handle("/stripped/", http.StripPrefix("/stripped", s.handler))
-	mux.Handle("/slash/", http.StripPrefix("/slash/", s.handler))
-	mux.Handle("/", http.StripPrefix("/bare", s.handler))
+	mux.Handle("/ops/messages/", s.Handler)
+	mux.Handle("/tenants/{tenant}/outbox/", s.Handler)
+	mux.Handle("/stripped/", http.StripPrefix("/stripped", s.Handler))
+	mux.Handle("/slash/", http.StripPrefix("/slash/", s.Handler))
+	mux.Handle("/", http.StripPrefix("/bare", s.Handler))
 	server := httptest.NewServer(mux)
 	defer server.Close()
 
@@ -60,13 +60,13 @@ func TestMountsUnderAnyPrefix(t *testing.T) {
 func TestOverviewSaysWhatIsStuck(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{RefreshInterval: time.Hour})
-	s.jam()
+	s.Jam()
 	got := s.get("").text()
 	assert.Contains(t, got, "billing * has 1 dead letter and 1 blocked message. card declined")
 	assert.Contains(t, got, "Blocked1 Dead1")
 
-	s.publish("order.created", "order-8", `{}`, "out of stock")
-	s.awaitDead(2)
+	s.Publish("order.created", "order-8", `{}`, "out of stock")
+	s.AwaitDead(2)
 	assert.Equal(t, got, s.get("").text(), "viewers share a reading")
 	got = s.submit(s.get(s.get("").link("Pause"))).text()
 	assert.Contains(t, got, "Paused the subscription.")
@@ -78,11 +78,11 @@ func TestOverviewSaysWhatIsStuck(t *testing.T) {
 func TestOverviewKeepsAnErrorThatItCannotLookUpAgain(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
-	s.jam()
+	s.Jam()
 	require.Contains(t, s.get("").text(), "card declined")
 
 	s.Exec(`alter table outbox.deliveries rename last_error to away`)
-	_, err := s.admin.List(t.Context(), admin.Filter{State: admin.Dead}, admin.Page{})
+	_, err := s.Admin.List(t.Context(), admin.Filter{State: admin.Dead}, admin.Page{})
 	require.Error(t, err)
 	s.submit(s.get(s.get("").link("Pause")))
 	overview := s.get("").text()
@@ -93,8 +93,8 @@ func TestOverviewKeepsAnErrorThatItCannotLookUpAgain(t *testing.T) {
 func TestListsFilterAndPage(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
-	s.jam()
-	s.Exec(`select outbox.publish('mail', '', key => 'a&b #c', uuid => 'u-' || n) from generate_series(3, 54) n`)
+	s.Jam()
+	s.Exec(`select outbox.Publish('mail', '', key => 'a&b #c', uuid => 'u-' || n) from generate_series(3, 54) n`)
 	s.AwaitDrained()
 
 	for query, want := range map[string]string{
@@ -167,7 +167,7 @@ func TestDownloadIsExactAndNeverDisplayed(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
 	payload := "<html>\x00\xff" + strings.Repeat("x", 1<<20)
-	s.publish("file", "", payload, "")
+	s.Publish("file", "", payload, "")
 	detail := s.get("message?id=1")
 	assert.Contains(t, detail.text(), "Binary, 1.0 MiB Download Only the beginning is shown")
 	assert.Less(t, detail.Body.Len(), 64<<10)

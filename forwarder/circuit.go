@@ -18,7 +18,8 @@ const (
 // circuit decides whether messages are sent or parked, for a destination or for one of its
 // topics. It is open during an outage. It reads no clock and has no lock of its own.
 type circuit struct {
-	// label begins the stored error of each message that it parks, and finds them again.
+	// label is what the messages that it parks wait for, and finds them again. It also begins
+	// their error, which is where a forwarder of schema version 1 looks for it.
 	label string
 
 	failures int // of different messages, in a row

@@ -23,6 +23,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox/internal/burst"
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
@@ -136,6 +137,33 @@ func (f *Forwarder) Running() <-chan struct{} { return f.source.running }
 // the subscriber's ShutdownGrace, stores their results and returns nil. It fails only if
 // it cannot subscribe.
 func (f *Forwarder) Run(ctx context.Context) error {
+	return f.withRouter(func(router *message.Router) error {
+		if err := router.Run(ctx); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+}
+
+// Burst is [Forwarder.Run] for a batch job. It returns once the messages published before
+// the call have been forwarded, or cannot run now: those that are delayed, waiting for a
+// retry or for a destination that is down, dead, or behind such a message in their key.
+// It fails if the subscription is paused, or if ctx ends first.
+func (f *Forwarder) Burst(ctx context.Context) error {
+	return f.withRouter(func(router *message.Router) error {
+		r := f.source.resumer
+		upTo, err := r.store.NewestMessage(ctx, r.pool)
+		if err != nil {
+			return err
+		}
+		return burst.Target{
+			Store: r.store, Pool: r.pool, Quiet: r.idle, RefusePaused: true,
+			Backlog: store.Backlog{Group: r.config.ConsumerGroup, Patterns: []string{everyTopic}, UpTo: &upTo},
+		}.Run(ctx, router.Run, router.Running())
+	})
+}
+
+func (f *Forwarder) withRouter(run func(*message.Router) error) error {
 	// This timeout begins after the grace, so it waits only for calls that ignore their context.
 	router, err := message.NewRouter(message.RouterConfig{CloseTimeout: time.Second}, quiet{f.logger})
 	if err != nil {
@@ -144,8 +172,8 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	if err := f.AddTo(router); err != nil {
 		return err
 	}
-	err = router.Run(ctx)
-	if err := errors.Join(err, f.source.Close()); err != nil && ctx.Err() == nil {
+	err = run(router)
+	if err := errors.Join(err, f.source.Close()); err != nil {
 		return fmt.Errorf("forwarder: %w", err)
 	}
 	return nil

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	wmforwarder "github.com/ThreeDotsLabs/watermill/components/forwarder"
+
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -116,14 +118,45 @@ func TestHandlersFailAndCommitLikeAnyOther(t *testing.T) {
 	assert.EqualValues(t, 1, dead.Load())
 }
 
+// decorated publishes what its function makes of each message.
+type decorated struct {
+	message.Publisher
+	change func(*message.Message) *message.Message
+}
+
+func (d decorated) Publish(topic string, messages ...*message.Message) error {
+	return d.Publisher.Publish(topic, d.change(messages[0]))
+}
+
 func TestAnotherOutboxKeepsTheKey(t *testing.T) {
 	t.Parallel()
-	from, other := testdb.New(t), testdb.New(t)
+	other := testdb.New(t)
 	pub, err := publisher.New(other.Pool, publisher.Config{}, nil)
 	require.NoError(t, err)
-	publish(from, "t", "k", "")
-	require.NoError(t, forwardtest.New(t, from, forwardtest.AllTo(forwarder.Destination{Publisher: pub}), forwarder.Config{}).Burst(t.Context()))
-	assert.Equal(t, "k", testdb.Value[string](other, `select key from outbox.messages`))
+	transformed, err := message.MessageTransformPublisherDecorator(func(*message.Message) {})(pub)
+	require.NoError(t, err)
+	copying, err := publisher.New(other.Pool, publisher.Config{Intercept: func(next message.Publisher, topic string, m ...*message.Message) error {
+		return next.Publish(topic, m[0].Copy())
+	}}, nil)
+	require.NoError(t, err)
+
+	from := testdb.New(t)
+	var routes []forwarder.Route
+	for name, d := range map[string]forwarder.Destination{
+		"bare":        {Publisher: pub},
+		"transformed": {Publisher: transformed},
+		"intercepted": {Publisher: copying},
+		"copied":      {Publisher: decorated{pub, (*message.Message).CopyWithContext}},
+		"enveloped":   {Publisher: wmforwarder.NewPublisher(pub, wmforwarder.PublisherConfig{})},
+		"no context":  {Publisher: decorated{pub, (*message.Message).Copy}, KeyMetadata: "_outbox_key"},
+	} {
+		d.Name = name
+		routes = append(routes, forwarder.Route{Match: name, To: &d})
+		publish(from, name, name, "")
+	}
+	require.NoError(t, forwardtest.New(t, from, routes, forwarder.Config{}).Burst(t.Context()))
+	assert.Equal(t, []string{"bare", "copied", "enveloped", "intercepted", "no context", "transformed"},
+		testdb.Column[string](other, `select key from outbox.messages order by key`))
 }
 
 func TestALateSendIsNotOvertaken(t *testing.T) {

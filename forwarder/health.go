@@ -188,7 +188,10 @@ func (h *health) parkStalled(now time.Time) error {
 // park returns the verdict that keeps a message in the database until the resumer fetches it.
 func (c *circuit) park(now time.Time, cause error) error {
 	c.parkedAt = now
-	return &handling.VerdictError{Kind: handling.Snooze, Delay: parkTime - rand.N(parkTime/2), Err: fmt.Errorf("%s: %w", c.label, cause)}
+	return &handling.VerdictError{
+		Kind: handling.Snooze, Delay: parkTime - rand.N(parkTime/2), WaitsFor: c.label,
+		Err: fmt.Errorf("%s: %w", c.label, cause),
+	}
 }
 
 func snooze(err error, d time.Duration) error {

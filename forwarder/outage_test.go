@@ -12,6 +12,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/forwarder"
+	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/retrymw"
@@ -149,4 +150,45 @@ func TestAPanickingProbeDoesNotEndProbing(t *testing.T) {
 	publish(db, "t", "", "")
 	forwardtest.Run(t, db, allTo(to("s", s)), forwarder.Config{})
 	s.await(t, 1)
+}
+
+// redacted hides an error's text, as middleware may that keeps secrets out of logs.
+type redacted struct{ error }
+
+func (redacted) Error() string   { return "redacted" }
+func (r redacted) Unwrap() error { return r.error }
+
+func TestParkedMessagesResumeWhateverTheirErrorSays(t *testing.T) {
+	t.Parallel()
+	db, down := testdb.New(t), &sink{rule: failing(errDown)}
+	publishMany(db, "t", 50)
+	forwardtest.Run(t, db, allTo(to("down", down)), forwarder.Config{
+		Middleware: []message.HandlerMiddleware{func(h message.HandlerFunc) message.HandlerFunc {
+			return func(msg *message.Message) ([]*message.Message, error) {
+				if _, err := h(msg); err != nil {
+					return nil, redacted{err}
+				}
+				return nil, nil
+			}
+		}},
+	})
+	db.Await(`select count(*) >= 49 from outbox.deliveries where last_error = 'redacted' and due_at > now() + interval '10 min'`)
+	down.setRule(nil)
+	down.await(t, 50)
+}
+
+func TestOnlyParkedMessagesResume(t *testing.T) {
+	t.Parallel()
+	const label = `parked until destination "down" recovers`
+	db, s := testdb.New(t), &sink{rule: failing(&handling.VerdictError{Kind: handling.Snooze, Delay: 20 * time.Minute, Err: errors.New(label)})}
+	publish(db, "t", "snoozed", "snoozed")
+	publish(db, "t", "old", "old")
+	burst := func() {
+		require.NoError(t, forwardtest.New(t, db, allTo(to("down", s)), forwarder.Config{}).Burst(t.Context()))
+	}
+	burst()
+	db.Exec(`update outbox.deliveries set waits_for = null where lane = 'old'`) // as a forwarder of version 1 parks it
+	s.setRule(nil)
+	burst()
+	assert.Equal(t, []string{"old"}, s.payloads())
 }

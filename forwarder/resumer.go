@@ -93,7 +93,7 @@ func (r *resumer) serve(ctx context.Context, s *sender, c *circuit) error {
 func (r *resumer) resume(ctx context.Context, label string, after time.Time, limit int) (int, time.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	which := store.Snoozed{Group: r.config.ConsumerGroup, Pattern: everyTopic, Text: label, Within: parkTime, After: after}
+	which := store.Snoozed{Group: r.config.ConsumerGroup, Pattern: everyTopic, WaitsFor: label, Within: parkTime, After: after}
 	n, last, err := r.store.RunSnoozed(ctx, r.pool, which, limit, !r.config.NoNotify)
 	if err != nil {
 		return 0, after, err

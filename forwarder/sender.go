@@ -16,7 +16,6 @@ import (
 	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/wire"
-	"github.com/watermill-outbox/outbox/publisher"
 )
 
 const defaultPublishTimeout = time.Minute
@@ -121,13 +120,8 @@ func (s *sender) publish(msg *message.Message) error {
 	ctx = wire.WithOrigin(ctx, wire.Origin{Key: d.Row.Key, PublishedAt: d.Row.PublishedAt})
 	out := message.NewMessageWithContext(ctx, msg.UUID, msg.Payload)
 	out.Metadata = forwarding.Metadata(msg)
-	if key := d.Row.Key; key != "" {
-		if s.KeyMetadata != "" {
-			out.Metadata.Set(s.KeyMetadata, key)
-		}
-		if _, toOutbox := s.Publisher.(*publisher.Publisher); toOutbox {
-			out.Metadata.Set(wire.KeyEntry, key)
-		}
+	if d.Row.Key != "" && s.KeyMetadata != "" {
+		out.Metadata.Set(s.KeyMetadata, d.Row.Key)
 	}
 	return s.Publisher.Publish(s.topicFor(d), out)
 }

@@ -3,6 +3,7 @@ package inboxmw_test
 import (
 	"context"
 	"fmt"
+	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
@@ -132,3 +133,6 @@ func must[T any](value T, err error) T {
 	}
 	return value
 }
+
+// The package's other tests run on lib/pq too, and so are in the module test.
+func TestMain(m *testing.M) { testdb.Main(m) }

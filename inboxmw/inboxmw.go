@@ -83,9 +83,8 @@ var errPanicked = errors.New("inboxmw: the handler acked its message, and then p
 
 // handler is one function under the middleware.
 type handler struct {
-	call  message.HandlerFunc
-	id    uint64
-	order orderCheck
+	call message.HandlerFunc
+	id   uint64
 }
 
 var handlers atomic.Uint64
@@ -99,9 +98,6 @@ func runOf(msg *message.Message) *run {
 }
 
 func (m *middleware) handle(h *handler, msg *message.Message) ([]*message.Message, error) {
-	if err := h.order.err(); err != nil {
-		return nil, err
-	}
 	record, err := m.record(msg)
 	if err != nil {
 		return nil, err
@@ -127,7 +123,7 @@ func (m *middleware) handle(h *handler, msg *message.Message) ([]*message.Messag
 		}
 	}
 	produced, err := h.call(msg)
-	if err = cmp.Or(h.order.err(), err); err != nil {
+	if err = cmp.Or(r.order.err(), err); err != nil {
 		return nil, explain(err)
 	}
 	if len(produced) > 0 && m.config.Publisher != nil {

@@ -15,10 +15,11 @@ var hidesErrors = map[string]string{
 	"ignore_errors.go": "IgnoreErrors",
 }
 
-// orderCheck refuses a handler that has such middleware between itself and its
-// transaction, where the writes of a failed run would commit. A Router does not show its
+// orderCheck fails a run that has such middleware between its handler and its
+// transaction, where the writes of a failed try would commit. A Router does not show its
 // chain, so the check reads the stack whenever the transaction is asked for. One pass
-// proves nothing, since that request may have come from above the middleware.
+// proves nothing, since that request may have come from above the middleware. The refusal
+// ends with the run: messages that never ask for the transaction have no writes to lose.
 type orderCheck struct{ refusal atomic.Pointer[error] }
 
 func (c *orderCheck) err() error {

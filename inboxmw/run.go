@@ -42,6 +42,7 @@ type run struct {
 	msg        *message.Message
 	ctx        context.Context // the message's, as the middleware found it
 	uses       atomic.Int64
+	order      orderCheck
 
 	state sync.Mutex
 	ended bool
@@ -52,7 +53,7 @@ type run struct {
 
 // Tx returns the transaction, and begins it if need be.
 func (r *run) Tx(ctx context.Context) (handling.Tx, error) {
-	if err := r.handler.order.inspect(); err != nil {
+	if err := r.order.inspect(); err != nil {
 		return handling.Tx{}, err
 	}
 	r.uses.Add(1)

@@ -6,13 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/publishing"
 	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/publisher"
 )
@@ -92,33 +93,29 @@ func (j *Job[T]) enqueue(ctx context.Context, pub *publisher.Publisher, items []
 	if pub == nil {
 		return nil, errors.New("the publisher is nil")
 	}
-	unique := &store.Unique{Topic: j.Topic(), Keys: map[string]string{}}
-	messages := make([]*message.Message, len(items))
+	messages, keys := make([]*message.Message, len(items)), make([]string, len(items))
 	for i := range items {
 		msg, err := items[i].encode()
 		if err != nil {
 			return nil, fmt.Errorf("job %d of %d: %w", i+1, len(items), err)
 		}
-		if key := items[i].Options.UniqueKey; key != "" {
-			unique.Keys[msg.UUID] = key
-		}
-		messages[i] = msg
-	}
-	if len(unique.Keys) > 0 {
-		ctx = store.WithUnique(ctx, unique)
-	}
-	for _, msg := range messages {
 		msg.SetContext(ctx)
+		messages[i], keys[i] = msg, items[i].Options.UniqueKey
 	}
-	if err := pub.Publish(unique.Topic, messages...); err != nil {
-		return nil, err
-	}
+
 	enqueued := make([]Enqueued, len(items))
-	for i, msg := range messages {
-		holder := cmp.Or(unique.Holders[msg.UUID], msg.UUID)
-		enqueued[i] = Enqueued{UUID: holder, Duplicate: holder != msg.UUID}
+	if slices.ContainsFunc(keys, func(key string) bool { return key != "" }) {
+		outcomes, err := (*publishing.Publisher)(pub).PublishUnique(j.Topic(), messages, keys)
+		for i, outcome := range outcomes {
+			enqueued[i] = Enqueued(outcome)
+		}
+		return enqueued, err
 	}
-	return enqueued, nil
+	err := pub.Publish(j.Topic(), messages...)
+	for i, msg := range messages {
+		enqueued[i].UUID = msg.UUID
+	}
+	return enqueued, err
 }
 
 func (item *Item[T]) encode() (*message.Message, error) {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
-	_ "github.com/lib/pq"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -24,7 +23,7 @@ var writeJob = jobs.Define("write", write, jobs.Config{})
 func TestAJobExistsOnlyIfItsTransactionCommits(t *testing.T) {
 	r := newRig(t)
 	ctx := t.Context()
-	db, err := sql.Open("postgres", r.URL)
+	db, err := sql.Open("pgx", r.URL)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, db.Close()) }()
 	enqueueOnly := jobs.Define[string]("write", nil, jobs.Config{})

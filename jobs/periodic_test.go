@@ -74,6 +74,10 @@ func TestAScheduleOutlastsDatabaseErrors(t *testing.T) {
 	r := newRig(t)
 	r.run(r.worker(jobs.WorkerConfig{}, writeJob.Periodic(jobs.Schedule{Cron: "@every 1s"}, nil)))
 	r.Await(`select count(*) > 0 from outbox.subscriptions`)
-	r.Exec(`create sequence tries; alter table outbox.periodic_jobs add constraint refuse check (nextval('tries') > 1) not valid`)
-	r.Await(`select last_value > 1 from tries`)
+	r.Exec(`create sequence tries; alter table outbox.messages add constraint refuse check (nextval('tries') < 0) not valid`)
+	r.Await(`select is_called from tries`)
+	last := testdb.Value[int64](r.DB, `select coalesce(max(id), 0) from outbox.messages`)
+	r.Exec(`alter table outbox.messages drop constraint refuse`)
+	r.Await(`select count(*) > 0 from outbox.messages where id > $1`, last)
+	r.Await(`select (select count(*) from effects) > (select count(*) from outbox.messages where id <= $1)`, last)
 }

@@ -176,11 +176,11 @@ func (w *Worker) Run(ctx context.Context) error {
 // the worker's queues, and returns nil. Jobs that wait for a delay or a retry stay for a
 // later run. If ctx ends first, it stops as Run does, and the error wraps the context's.
 func (w *Worker) Burst(ctx context.Context) error {
-	target := burst.Target{Store: w.store, Conn: store.Pgx(w.pool), Group: store.JobGroup}
+	target := burst.Target{Store: w.store, Pool: w.pool, Backlog: store.Backlog{Group: store.JobGroup}}
 	for _, q := range w.queues {
 		target.Patterns = append(target.Patterns, q.pattern())
 	}
-	return w.withRouter(true, func(router *message.Router) error { return target.Run(ctx, router) })
+	return w.withRouter(true, func(router *message.Router) error { return target.Run(ctx, router.Run, router.Running()) })
 }
 
 func (w *Worker) withRouter(isBurst bool, run func(*message.Router) error) error {

@@ -270,7 +270,7 @@ func TestOnTheUsersRouterJobsAndEventsStayApart(t *testing.T) {
 func TestJobsCanUseDatabaseSQL(t *testing.T) {
 	r := newRig(t)
 	open := func(url string) *sql.DB {
-		db, err := sql.Open("postgres", url)
+		db, err := sql.Open("pgx", url)
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, db.Close()) })
 		return db

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	_ "github.com/lib/pq"
+	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -63,7 +63,7 @@ func TestAssertionsSeeAnUncommittedTransactionOnlyFromInside(t *testing.T) {
 	t.Parallel()
 	db := testdb.Empty(t)
 	box := outboxtest.New(t, db.Pool)
-	sqlDB, err := sql.Open("postgres", db.URL)
+	sqlDB, err := sql.Open("pgx", db.URL)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, sqlDB.Close()) }()
 	sqlTx, err := sqlDB.BeginTx(t.Context(), nil)

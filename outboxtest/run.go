@@ -58,7 +58,8 @@ func (o *Outbox) RunHandler(name, topic string, handler message.NoPublishHandler
 			return err
 		}
 		router.AddConsumerHandler(name, topic, sub, handler).AddMiddleware(retries, inbox)
-		return burst.Target{Store: o.store, Conn: store.Pgx(o.pool), Group: name, Patterns: []string{topic}}.Run(ctx, router)
+		target := burst.Target{Store: o.store, Pool: o.pool, Backlog: store.Backlog{Group: name, Patterns: []string{topic}}}
+		return target.Run(ctx, router.Run, router.Running())
 	})
 }
 
@@ -87,7 +88,7 @@ func (o *Outbox) strictly(run func(context.Context, retrymw.Hooks) error) {
 func (o *Outbox) Wait() {
 	o.t.Helper()
 	o.do(func(ctx context.Context) error {
-		return explainTimeout(ctx, burst.Target{Store: o.store, Conn: store.Pgx(o.pool)}.Wait(ctx))
+		return explainTimeout(ctx, burst.Target{Store: o.store, Pool: o.pool}.Wait(ctx))
 	})
 }
 

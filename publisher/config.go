@@ -1,17 +1,8 @@
 package publisher
 
 import (
-	"cmp"
-	"fmt"
-
 	"github.com/ThreeDotsLabs/watermill/message"
-
-	"github.com/watermill-outbox/outbox/internal/wire"
 )
-
-// maxPublishBytes bounds one call. Sent as text, its payloads double in size, and must
-// still fit in the 1 GB that PostgreSQL allows a statement.
-const maxPublishBytes = 256 << 20
 
 // Config tunes a Publisher. The zero value is valid.
 type Config struct {
@@ -36,13 +27,8 @@ type Config struct {
 	// Intercept, if set, runs in place of each Publish, and publishes by calling next.
 	// Unlike a decorator around the Publisher, it also applies after [Publisher.InTx]
 	// and [Publisher.InSQLTx]. Package tracing has one.
+	//
+	// next knows the call: a copy of a message that has lost its context still joins the
+	// transaction, and a copy of a job keeps its UniqueKey.
 	Intercept func(next message.Publisher, topic string, messages ...*message.Message) error
-}
-
-func (c Config) resolve() (Config, error) {
-	if c.MaxPayloadBytes < 0 || c.MaxPayloadBytes > maxPublishBytes {
-		return c, fmt.Errorf("MaxPayloadBytes %d is outside the range 1 to %d", c.MaxPayloadBytes, maxPublishBytes)
-	}
-	c.MaxPayloadBytes = cmp.Or(c.MaxPayloadBytes, wire.MaxPayload)
-	return c, nil
 }

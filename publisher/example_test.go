@@ -5,6 +5,9 @@ import (
 	"database/sql"
 	"fmt"
 	"log"
+	"testing"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -46,7 +49,7 @@ func ExampleNewSQL() {
 	ctx := context.Background()
 	pool := testdb.ExamplePool()
 	defer pool.Close()
-	db, err := sql.Open("postgres", pool.Config().ConnString())
+	db, err := sql.Open("pgx", pool.Config().ConnString())
 	check(err)
 
 	pub, err := publisher.NewSQL(db, publisher.Config{}, nil)
@@ -62,3 +65,6 @@ func ExampleNewSQL() {
 	// publisher: the topic is empty
 	// <nil>
 }
+
+// The package's other tests run on lib/pq too, and so are in the module test.
+func TestMain(m *testing.M) { testdb.Main(m) }

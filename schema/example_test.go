@@ -19,7 +19,7 @@ func ExampleMigrate() {
 	fmt.Println(schema.Version(ctx, pool, config))
 	// Output:
 	// <nil>
-	// 1 <nil>
+	// 2 <nil>
 }
 
 // The migrations are plain SQL, for a migration tool of your own.
@@ -31,5 +31,7 @@ func ExampleMigrations() {
 	for _, m := range migrations {
 		fmt.Printf("%04d_outbox.sql\n", m.Version) // write m.SQL to this file
 	}
-	// Output: 0001_outbox.sql
+	// Output:
+	// 0001_outbox.sql
+	// 0002_outbox.sql
 }

@@ -11,13 +11,17 @@ import (
 	"fmt"
 	"io/fs"
 	"strings"
+	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/migrate"
 )
 
-// Each migration is a numbered directory, whose files run in name order.
+// Each migration is a numbered directory, whose files run in name order. The directory
+// current beside them is the schema that they add up to, and where functions are edited.
 //
 //go:embed migrations
 var files embed.FS
@@ -27,6 +31,9 @@ type Config struct {
 	// Schema is the PostgreSQL schema: up to 48 ASCII letters, digits, underscores and
 	// hyphens, with case kept. It is created if need be. The default is "outbox".
 	Schema string
+
+	// Logger, if set, is told of an upgrade's progress, and of what it waits for.
+	Logger watermill.LoggerAdapter
 }
 
 // Migration is one step of the schema, as plain SQL.
@@ -35,6 +42,9 @@ type Migration struct {
 	Version int
 	// SQL is a script of several statements, to be run in one transaction. It records
 	// its own version, so Migrate and another tool can take over from each other.
+	//
+	// It is safe beside running publishers and workers, if the commit follows at once. It
+	// leaves the indexes of a large log to [Migrate], with a warning.
 	SQL string
 }
 
@@ -72,34 +82,51 @@ func read(version int) (string, error) {
 	return script.String(), nil
 }
 
-// Migrate applies the migrations that the database lacks, each in a transaction. Any
-// number of processes may call it at once. With nothing to do it only reads, and
-// blocks nobody. A schema newer than this release is left as it is.
+// patience is how long Migrate lets a change of indexes wait for another session.
+const patience = time.Minute
+
+// Migrate applies the migrations that the database lacks, each in a transaction, while
+// publishers and workers of this release or an earlier one go on. Any number of processes
+// may call it at once. With nothing to do it only reads, and blocks nobody. A schema newer
+// than this release is left as it is.
+//
+// It then changes the indexes of a large log, which can take minutes. The outbox works
+// without that, so if it waits for a minute behind another transaction, or the role may not
+// make the change, Migrate leaves it to a later call or to "outbox migrate".
+//
+// If ctx ends, what is done stays done, and the next call goes on from there.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, config Config) error {
-	installed, err := Version(ctx, pool, config)
-	if err != nil || installed >= store.Version {
-		return err
+	if pool == nil {
+		return errNoPool
 	}
 	st, err := store.New(config.Schema)
 	if err != nil {
 		return fmt.Errorf("schema: %w", err)
 	}
+	upgrade := migrate.Upgrade{Store: st, Patience: patience, Report: func(line string) {
+		if config.Logger != nil {
+			config.Logger.Info(line, watermill.LogFields{"schema": st.Name()})
+		}
+	}}
 	migrations, err := Migrations(config)
 	if err != nil {
 		return err
 	}
-	for _, m := range migrations[installed:] {
-		if err := st.ApplyMigration(ctx, pool, m.Version, m.SQL); err != nil {
-			return fmt.Errorf("schema: apply migration %d to %q: %w", m.Version, st.Name(), err)
-		}
+	for _, m := range migrations {
+		upgrade.Scripts = append(upgrade.Scripts, m.SQL)
+	}
+	if err := upgrade.Run(ctx, pool); err != nil {
+		return fmt.Errorf("schema: %w", err)
 	}
 	return nil
 }
 
+var errNoPool = errors.New("schema: the pool is nil")
+
 // Version returns the number of the last migration applied, or 0 if none is.
 func Version(ctx context.Context, pool *pgxpool.Pool, config Config) (int, error) {
 	if pool == nil {
-		return 0, errors.New("schema: the pool is nil")
+		return 0, errNoPool
 	}
 	st, err := store.New(config.Schema)
 	if err != nil {

@@ -14,7 +14,7 @@ has() {
 	return 1
 }
 
-# The places are those that internal/localserver searches.
+# The places are those that internal/testkit/localserver searches.
 installed() {
 	case $1 in
 	postgres)

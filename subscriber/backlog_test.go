@@ -46,6 +46,7 @@ func TestOnlyThePrimaryKeyCanFindAnID(t *testing.T) {
 }
 
 func TestNoPlanOfAWorkerIsParallel(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	db := testdb.New(t)
 	require.NoError(t, newSubscriber(t, db.Pool, subscriber.Config{}).SubscribeInitialize("t"))

@@ -26,10 +26,12 @@ import (
 func payloadKey(_ string, msg *message.Message) string { return "k" + string(msg.Payload) }
 
 func TestConformanceKeyed(t *testing.T) {
+	testdb.Slow(t)
 	runConformance(t, publisher.Config{Key: payloadKey}, subscriber.Config{})
 }
 
 func TestConformanceSerial(t *testing.T) {
+	testdb.Slow(t)
 	runConformance(t, publisher.Config{}, subscriber.Config{Serial: true})
 }
 

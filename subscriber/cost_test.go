@@ -57,6 +57,7 @@ func TestIdlePollsWriteNothing(t *testing.T) {
 // The cursor pages through all 500,000. The race detector makes delivery slow, so under
 // it only every twentieth is for the subscription.
 func TestLargeLateCommit(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	const total = 500_000
 	every := 1
@@ -92,6 +93,7 @@ func TestLargeLateCommit(t *testing.T) {
 
 // Under the race detector it cycles a tenth of the 200,000.
 func TestNothingIsLostUnderAnOldSnapshot(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	const keys = 1000
 	perKey := 200

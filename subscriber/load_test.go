@@ -77,6 +77,7 @@ func (h *history) await() {
 
 // No lease is lost here, so each message must succeed exactly once.
 func TestTenWorkersOnTenThousandMessagesWithFailures(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	const writers, keysEach, perKey = 4, 25, 100
 	db := testdb.New(t)

@@ -30,6 +30,7 @@ func expectWakeUp(t *testing.T, db *testdb.DB, trace *tracer) {
 }
 
 func TestWakeUpsArriveAlsoAfterTheListenerIsCut(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	db := testdb.New(t)
 	proxy := testproxy.New(t, db.URL)
@@ -60,6 +61,7 @@ func TestSubscriptionsOfAPoolShareOneListener(t *testing.T) {
 }
 
 func TestSurvivesARestartWithPacedRetries(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	db := testdb.Dedicated(t).Migrate()
 	pool, trace := traced(t, db.URL)
@@ -83,6 +85,7 @@ func TestSurvivesARestartWithPacedRetries(t *testing.T) {
 }
 
 func TestSurvivesANetworkThatDropsTrafficSilently(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	db := testdb.New(t)
 	proxy := testproxy.New(t, db.URL)

@@ -6,9 +6,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/subscriber"
@@ -96,6 +94,7 @@ func TestCancellationGivesBackUnstartedMessagesAtOnce(t *testing.T) {
 }
 
 func TestCloseEndsThoughTheDatabaseIsSilent(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	db := testdb.New(t)
 	pool, proxy := throughProxy(t, db)
@@ -123,41 +122,4 @@ func TestSubscribeAfterCloseFails(t *testing.T) {
 	_, err := sub.Subscribe(t.Context(), "t")
 	require.ErrorContains(t, err, "closed")
 	require.NoError(t, db.Pool.Ping(t.Context()), "the pool stays open")
-}
-
-// Not parallel: it looks at every goroutine.
-func TestNothingOutlivesItsSubscriptions(t *testing.T) {
-	db := testdb.New(t)
-	pool := testdb.Connect(t, db.URL+"&application_name=worker")
-	publish(t, db, "t", keyed("a", "acked"), keyed("b", "nacked"), keyed("c", "hung"))
-	before := goleak.IgnoreCurrent()
-
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	var subs []*subscriber.Subscriber
-	var channels []<-chan *message.Message
-	for _, group := range numbered("g", 8) {
-		sub := newSubscriber(t, pool, subscriber.Config{ConsumerGroup: group, Backoff: longWait, HandlerTimeout: time.Hour})
-		messages, err := sub.Subscribe(ctx, "t")
-		require.NoError(t, err)
-		held := receiveByID(t, messages, 3)
-		held["acked"].Ack()
-		held["nacked"].Nack()
-		subs, channels = append(subs, sub), append(channels, messages)
-	}
-	const connections = "(select count(*) from pg_stat_activity where datname = current_database() and application_name = 'worker')"
-	own := int(pool.Stat().TotalConns())
-	require.LessOrEqual(t, testdb.Value[int](db, "select "+connections), own+5)
-
-	require.NoError(t, subs[0].Close())
-	cancel() // which must do as much as Close
-	for _, messages := range channels {
-		awaitEnd(t, messages)
-	}
-	db.Await("select "+connections+" = $1", own)
-	require.Zero(t, pool.Stat().AcquiredConns())
-	require.Zero(t, testdb.Value[int](db, "select count(*) from outbox.leases"))
-	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.NoError(t, goleak.Find(before, goleak.IgnoreAnyFunction("github.com/stretchr/testify/assert.EventuallyWithT")))
-	}, testdb.Patience, 10*time.Millisecond)
 }

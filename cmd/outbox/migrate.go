@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/store/migrate"
+	"github.com/watermill-outbox/outbox/jobs"
 	"github.com/watermill-outbox/outbox/schema"
 )
 
@@ -25,7 +27,10 @@ func newMigrateCommand(db *database) *cobra.Command {
 		Short: "Install or upgrade the outbox's tables and functions",
 		Long: `Install or upgrade the outbox's tables and functions.
 
-Any number of processes may run this at once. With nothing to apply it only reads.`,
+Publishers and workers, of this release or an earlier one, may keep running. Progress goes to
+standard error. It can be interrupted, and the next run goes on from there.
+
+Any number of processes may run this at once. With nothing to do it only reads.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			pool, before, err := connectToSchema(cmd.Context(), db)
@@ -33,10 +38,11 @@ Any number of processes may run this at once. With nothing to apply it only read
 				return err
 			}
 			defer pool.Close()
-			if err := schema.Migrate(cmd.Context(), pool, schema.Config{Schema: db.schema}); err != nil {
+			if err := upgrade(cmd, pool, before.Schema); err != nil {
 				return err
 			}
 			if before.Pending == 0 {
+				before.IndexChanges = 0
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), before)
 				return err
 			}
@@ -48,12 +54,34 @@ Any number of processes may run this at once. With nothing to apply it only read
 	return cmd
 }
 
+// upgrade is schema.Migrate, except that it waits for as long as it takes.
+func upgrade(cmd *cobra.Command, pool *pgxpool.Pool, name string) error {
+	st, err := store.New(name)
+	if err != nil {
+		return err
+	}
+	migrations, err := schema.Migrations(schema.Config{Schema: name})
+	if err != nil {
+		return err
+	}
+	u := migrate.Upgrade{Store: st, Report: func(line string) { cmd.PrintErrln(line) }}
+	for _, m := range migrations {
+		u.Scripts = append(u.Scripts, m.SQL)
+	}
+	// An interrupt must also end the statement on the server.
+	ctx, stop := jobs.SignalContext(cmd.Context())
+	defer stop()
+	return u.Run(ctx, pool)
+}
+
 // schemaStatus compares the database with this release.
 type schemaStatus struct {
 	Schema  string `json:"schema"`
 	Version int    `json:"version"`
 	Latest  int    `json:"latest"`
 	Pending int    `json:"pending"`
+	// IndexChanges are still to be made. The release runs without them.
+	IndexChanges int `json:"index_changes,omitempty"`
 }
 
 func (s schemaStatus) String() string {
@@ -64,6 +92,8 @@ func (s schemaStatus) String() string {
 		return fmt.Sprintf("Schema %q is at version %d, and this release needs %d.", s.Schema, s.Version, s.Latest)
 	case s.Version > s.Latest:
 		return fmt.Sprintf("Schema %q is at version %d, newer than this release's %d.", s.Schema, s.Version, s.Latest)
+	case s.IndexChanges > 0:
+		return fmt.Sprintf(`Schema %q is at version %d and can be used. Run "outbox migrate" to finish the change of its indexes.`, s.Schema, s.Version)
 	}
 	return fmt.Sprintf("Schema %q is up to date, at version %d.", s.Schema, s.Version)
 }
@@ -78,12 +108,15 @@ func connectToSchema(ctx context.Context, db *database) (*pgxpool.Pool, schemaSt
 	if err != nil {
 		return nil, schemaStatus{}, err
 	}
-	installed, err := schema.Version(ctx, pool, schema.Config{Schema: db.schema})
+	installed, err := migrate.StatusOf(ctx, pool, st)
 	if err != nil {
 		pool.Close()
 		return nil, schemaStatus{}, err
 	}
-	return pool, schemaStatus{Schema: st.Name(), Version: installed, Latest: store.Version, Pending: max(0, store.Version-installed)}, nil
+	return pool, schemaStatus{
+		Schema: st.Name(), Version: installed.Version, Latest: store.Version,
+		Pending: max(0, store.Version-installed.Version), IndexChanges: installed.IndexChanges,
+	}, nil
 }
 
 func newMigrateStatusCommand(db *database) *cobra.Command {
@@ -118,8 +151,8 @@ The exit code is 3 if there are migrations to apply.`,
 
 func newMigrateSQLCommand(db *database) *cobra.Command {
 	var (
-		after int
-		bare  bool
+		after       int
+		bare, goose bool
 	)
 	cmd := &cobra.Command{
 		Use:   "sql",
@@ -128,7 +161,8 @@ func newMigrateSQLCommand(db *database) *cobra.Command {
 
 Each records its own version, so "outbox migrate" can take over later.`,
 		Example: `  outbox migrate sql | psql -v ON_ERROR_STOP=1 "$DATABASE_URL"
-  outbox migrate sql --no-transaction > migrations/0042_outbox.up.sql`,
+  outbox migrate sql --no-transaction > migrations/0042_outbox.up.sql
+  outbox migrate sql --goose --after 1 > migrations/00043_outbox.sql`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			migrations, err := schema.Migrations(schema.Config{Schema: db.schema})
@@ -140,16 +174,21 @@ Each records its own version, so "outbox migrate" can take over later.`,
 			}
 			var script strings.Builder
 			for _, m := range migrations[after:] {
-				if !bare {
+				if !bare && !goose {
 					m.SQL = "begin;\n\n" + m.SQL + "\ncommit;\n"
 				}
 				fmt.Fprintf(&script, "-- outbox migration %d\n%s", m.Version, m.SQL)
 			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), script.String())
+			text := script.String()
+			if goose && text != "" {
+				text = "-- +goose Up\n-- +goose StatementBegin\n" + text + "-- +goose StatementEnd\n"
+			}
+			_, err = fmt.Fprint(cmd.OutOrStdout(), text)
 			return err
 		},
 	}
 	cmd.Flags().IntVar(&after, "after", 0, "print only the migrations after this `version`")
 	cmd.Flags().BoolVar(&bare, "no-transaction", false, "leave out BEGIN and COMMIT, for a tool that opens the transaction itself")
+	cmd.Flags().BoolVar(&goose, "goose", false, "print a migration file for goose")
 	return cmd
 }

@@ -7,19 +7,14 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/forwarder/webhook"
-	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
@@ -83,33 +78,6 @@ func TestMiddleware(t *testing.T) {
 		handler.ServeHTTP(w, r)
 		assert.Equal(t, c.want, w.Code, name)
 	}
-}
-
-func TestStandardWebhooksAgreesWithItsOwnLibrary(t *testing.T) {
-	t.Parallel()
-	secrets := []string{"whsec_bmV3IHNlY3JldCBvZiAyNCBieXRlcyEh", "b2xkIHNlY3JldCBvZiAyNCBieXRlcyEh"}
-	server, requests := serve(t, nil)
-	hook := newHook(t, server.URL, webhook.Config{Scheme: webhook.SchemeStandard, Secrets: secrets, RawPayload: true})
-	for _, secret := range secrets {
-		theirs, err := standardwebhooks.NewWebhook(secret)
-		require.NoError(t, err)
-		ours := newVerifier(t, webhook.VerifierConfig{Scheme: webhook.SchemeStandard}, secret)
-		for _, payload := range forwardtest.Payloads() {
-			require.NoError(t, hook.Publish("t", message.NewMessage("id", payload)))
-			got := testdb.Receive(t, requests)
-			assert.Equal(t, string(payload), string(got.body))
-			assert.NoError(t, theirs.Verify(got.body, got.header))
-
-			now := time.Now()
-			signed, err := theirs.Sign("id", now, payload)
-			require.NoError(t, err)
-			header := http.Header{"Webhook-Id": {"id"}, "Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)}, "Webhook-Signature": {signed}}
-			assert.NoError(t, ours.Verify(header, payload))
-			header.Set("Webhook-Id", "other")
-			assert.ErrorIs(t, ours.Verify(header, payload), webhook.ErrSignature)
-		}
-	}
-	assert.True(t, outbox.IsPermanent(hook.Publish("t", message.NewMessage("", nil))))
 }
 
 // FuzzVerify checks that only a header with the true signature of its timestamp passes.

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/store"
 )
@@ -16,51 +16,68 @@ import (
 const (
 	firstPause = 2 * time.Millisecond
 	maxPause   = 200 * time.Millisecond
+	// restFactor keeps slow checks to a small share of the time.
+	restFactor = 10
 )
 
-// Target names the subscriptions to drain, as [store.Store.Drained] takes them.
+// Target is what a burst drains.
 type Target struct {
-	Store    *store.Store
-	Conn     store.Conn
-	Group    string
-	Patterns []string
+	Store *store.Store
+	Pool  *pgxpool.Pool
+	store.Backlog
+	// Quiet, if set, is false while the consumer itself may yet make messages due.
+	Quiet func() bool
+	// RefusePaused makes it an error that a paused subscription has messages to run.
+	RefusePaused bool
 }
 
 // Wait returns nil once the target has nothing to run now. That includes what other
 // workers hold, and what becomes due meanwhile.
 func (t Target) Wait(ctx context.Context) error {
 	for pause := firstPause; ; pause = min(pause+pause/4, maxPause) {
-		drained, err := t.Store.Drained(ctx, t.Conn, t.Group, t.Patterns)
-		if err != nil {
-			return cmp.Or(ctx.Err(), fmt.Errorf("check for due messages: %w", err))
-		}
-		if drained {
-			return nil
+		began := time.Now()
+		if drained, err := t.drained(ctx); drained || err != nil {
+			return err
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(max(pause, restFactor*time.Since(began))):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// Run runs a Router that consumes the target until Wait returns, and shuts it down. If
-// ctx ends first, the error is the context's.
-func (t Target) Run(ctx context.Context, router *message.Router) error {
-	running, stop := context.WithCancel(ctx)
+func (t Target) drained(ctx context.Context) (bool, error) {
+	quiet := func() bool { return t.Quiet == nil || t.Quiet() }
+	if !quiet() {
+		return false, nil
+	}
+	drained, held, err := t.Store.Drained(ctx, t.Pool, t.Backlog)
+	switch {
+	case err != nil:
+		return false, cmp.Or(ctx.Err(), fmt.Errorf("check for due messages: %w", err))
+	case held && t.RefusePaused:
+		return false, errors.New("the subscription is paused: resume it to let its messages run")
+	}
+	return drained && quiet(), nil
+}
+
+// Run runs a consumer of the target, which closes running once it has subscribed, until Wait
+// returns. If ctx ends first, the error is the context's.
+func (t Target) Run(ctx context.Context, run func(context.Context) error, running <-chan struct{}) error {
+	alive, stop := context.WithCancel(ctx)
 	defer stop()
 	waited := make(chan error, 1)
 	go func() {
 		defer stop()
 		select {
-		case <-router.Running():
-			waited <- t.Wait(running)
-		case <-running.Done():
-			waited <- running.Err()
+		case <-running:
+			waited <- t.Wait(alive)
+		case <-alive.Done():
+			waited <- alive.Err()
 		}
 	}()
-	runErr := router.Run(running)
+	runErr := run(alive)
 	stop()
 	waitErr := <-waited
 	if runErr == nil && ctx.Err() == nil && errors.Is(waitErr, context.Canceled) {

@@ -64,11 +64,16 @@ type txKey struct{}
 
 // WithTx returns a context that carries the source. A nil source hides an earlier one.
 func WithTx(ctx context.Context, source TxSource) context.Context {
-	return context.WithValue(ctx, txKey{}, source)
+	return context.WithValue(ctx, txKey{}, carried{source})
 }
+
+type carried struct{ source TxSource }
+
+// DecidesTx reports whether ctx comes from WithTx, with a transaction or without.
+func DecidesTx(ctx context.Context) bool { return ctx.Value(txKey{}) != nil }
 
 // TxFrom returns the source that ctx carries, or nil.
 func TxFrom(ctx context.Context) TxSource {
-	source, _ := ctx.Value(txKey{}).(TxSource)
-	return source
+	c, _ := ctx.Value(txKey{}).(carried)
+	return c.source
 }

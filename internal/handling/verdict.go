@@ -33,6 +33,8 @@ type VerdictError struct {
 	Kind  Kind
 	Delay time.Duration
 	Err   error
+	// WaitsFor names what would end a Snooze early. It is stored with the delivery.
+	WaitsFor string
 }
 
 func (e *VerdictError) Error() string { return e.Err.Error() }
@@ -45,7 +47,7 @@ func (d *Delivery) Judge(err error, maxAttempts int, backoff func(attempt int) t
 	asked, _ := errors.AsType[*VerdictError](err)
 	switch {
 	case asked != nil && asked.Kind == Snooze:
-		v.Spend, v.Delay = false, asked.Delay
+		v.Spend, v.Delay, v.WaitsFor = false, asked.Delay, asked.WaitsFor
 	case asked != nil && asked.Kind != RetryAfter:
 		v.Dead, v.Unblock = true, asked.Kind == Unroutable
 	case d.Exceeds(d.Attempt(), maxAttempts):

@@ -59,9 +59,6 @@ const (
 
 // Append adds messages to the log in one statement, in order. It reads no table.
 func (s *Store) Append(ctx context.Context, conn Conn, topic string, messages []Outgoing, options AppendOptions) error {
-	if u := UniqueFrom(ctx, topic); u != nil {
-		return s.AppendUnique(ctx, conn, u, messages, options)
-	}
 	query, args := appendStatement(topic, messages, options)
 	rows, err := conn.Exec(ctx, s.sql(query), args...)
 	if err == nil && rows == 0 {

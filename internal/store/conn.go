@@ -119,6 +119,17 @@ func (s *Store) readCommittedWith(ctx context.Context, pool *pgxpool.Pool, query
 	return s.Explain(pool.SendBatch(ctx, &batch).Close())
 }
 
+// scanApart scans a query's row, at READ COMMITTED if conn is a pgx pool. At SERIALIZABLE,
+// a read of the log could fail a publisher's transaction.
+func (s *Store) scanApart(ctx context.Context, conn Conn, query string, args []any, dest ...any) error {
+	if c, ok := conn.(pgxConn); ok {
+		if pool, ok := c.PgxQuerier.(*pgxpool.Pool); ok {
+			return s.ReadCommitted(ctx, pool, query, args, dest...)
+		}
+	}
+	return s.Explain(conn.QueryRow(ctx, s.sql(query), args...).Scan(dest...))
+}
+
 // databaseID tells databases apart, however they are reached. It survives restarts
 // and failovers.
 const databaseID = `((select system_identifier from pg_catalog.pg_control_system())::text || '/' || pg_catalog.current_database())`

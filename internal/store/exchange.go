@@ -43,12 +43,14 @@ type Reply struct {
 }
 
 const exchangeQuery = `
-	select * from @schema@.exchange(
-		$1::integer, $2::boolean, $3::boolean,
-		row($4::bigint, $5::bigint, $6::integer, $7::bigint, $8::integer, $9::integer, $10::boolean, $11::boolean),
-		$12::integer, $13::bigint, $14::bigint * interval '1 microsecond', $15::boolean,
-		$16::bigint[], $17::bigint[], coalesce($18::bigint[], '{}'), $19::text::jsonb,
-		$20::boolean, coalesce($21::text[], '{}'), coalesce($22::text[], '{}'))`
+	select status, ids, attempts, suspicions, stalled, more, contended, wait_us from @schema@.exchange(
+		p_subscription => $1::integer, p_serial => $2::boolean, p_dead_blocks => $3::boolean,
+		p_lease => $4::bigint, p_claim => $5::bigint, p_known => $6::bigint,
+		p_lease_time => $7::bigint * interval '1 microsecond', p_notify => $8::boolean,
+		p_room => $9::integer, p_bytes => $10::bigint, p_run => $11::integer, p_slots => $12::integer,
+		p_suspect => $13::boolean, p_admit => $14::integer, p_hungry => $15::boolean,
+		p_acks => $16::bigint[], p_ack_runs => $17::bigint[], p_given_back => coalesce($18::bigint[], '{}'), p_failures => $19::text::jsonb,
+		p_holding => $20::boolean, p_lanes => coalesce($21::text[], '{}'), p_full_lanes => coalesce($22::text[], '{}'))`
 
 // Exchange stores a worker's results and leases its next messages. After an error the
 // outcome is unknown: send the results again with the next Claim and the same Known.
@@ -67,8 +69,8 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 	acks, ackRuns := splitRuns(x.Acks)
 	err = s.ReadCommitted(ctx, pool, exchangeQuery, []any{
 		sub.ID, sub.Serial, sub.DeadBlocks,
-		x.Lease, x.Claim, x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Hungry,
-		x.Admit, x.Known, Microseconds(x.LeaseTime), x.Notify,
+		x.Lease, x.Claim, x.Known, Microseconds(x.LeaseTime), x.Notify,
+		x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Admit, x.Hungry,
 		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes,
 	}, &status, &ids, &attempts, &suspicions, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds)
@@ -116,15 +118,16 @@ func (s *Store) Look(ctx context.Context, pool *pgxpool.Pool, subscriptions []in
 
 func encodeFailures(failures map[int64]wire.Failure) (string, error) {
 	type verdict struct {
-		Error   string `json:"error"`
-		Spend   bool   `json:"spend"`
-		Delay   int64  `json:"delay_us"`
-		Dead    bool   `json:"dead"`
-		Unblock bool   `json:"unblock"`
+		Error    string `json:"error"`
+		Spend    bool   `json:"spend"`
+		Delay    int64  `json:"delay_us"`
+		Dead     bool   `json:"dead"`
+		Unblock  bool   `json:"unblock"`
+		WaitsFor string `json:"waits_for"`
 	}
 	verdicts := make(map[int64]verdict, len(failures))
 	for id, f := range failures {
-		verdicts[id] = verdict{f.Error, f.Spend, Microseconds(f.Delay), f.Dead, f.Unblock}
+		verdicts[id] = verdict{f.Error, f.Spend, Microseconds(f.Delay), f.Dead, f.Unblock, f.WaitsFor}
 	}
 	text, err := json.Marshal(verdicts)
 	return wire.CleanJSON(text), err

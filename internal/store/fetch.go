@@ -38,7 +38,9 @@ func (s *Store) fetch(ctx context.Context, pool *pgxpool.Pool, ids []int64, clai
 			})
 		return err
 	}
-	const query = `select * from @schema@.read_messages($1::bigint[], $2::bigint[])`
+	const query = `
+		select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us
+		from @schema@.read_messages($1::bigint[], $2::bigint[])`
 	err := s.readCommittedWith(ctx, pool, query, []any{singles, runs}, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
 	if err != nil {
 		return fmt.Errorf("read leased messages: %w", err)

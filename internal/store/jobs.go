@@ -16,43 +16,14 @@ const JobGroup = "jobs"
 
 const codeSerialization = "40001"
 
-// Unique asks an Append to leave out the jobs whose unique key is taken. It travels in the
-// context, so that such jobs pass through the publisher like any other message.
-type Unique struct {
-	Topic string
-	// Keys maps the UUID of a job to its unique key.
-	Keys map[string]string
-	// Holders is set by Append. It maps the UUID of each job to the same, or to that of the
-	// unfinished job that has its key.
-	Holders map[string]string
-}
-
-type uniqueKey struct{}
-
-// WithUnique returns a context that carries the request.
-func WithUnique(ctx context.Context, u *Unique) context.Context {
-	return context.WithValue(ctx, uniqueKey{}, u)
-}
-
-// UniqueFrom returns the request that ctx carries for a topic, or nil.
-func UniqueFrom(ctx context.Context, topic string) *Unique {
-	if u, ok := ctx.Value(uniqueKey{}).(*Unique); ok && u.Topic == topic {
-		return u
-	}
-	return nil
-}
-
 const appendUniqueQuery = `
 	select to_json(@schema@.append_unique(
 		$1::text, $2::text[], $3::text[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::bigint[], $9::boolean, $10::text[]))::text`
 
-// AppendUnique is Append under a Unique request.
-func (s *Store) AppendUnique(ctx context.Context, conn Conn, u *Unique, messages []Outgoing, options AppendOptions) error {
-	keys := make([]string, len(messages))
-	for i := range messages {
-		keys[i] = u.Keys[messages[i].UUID]
-	}
-	query, args := appendUniqueQuery, append(append([]any{u.Topic}, columnsOf(messages)...), options.Notify, keys)
+// AppendUnique is Append for jobs, each with a unique key or "". It leaves out those whose key
+// is taken, and returns for each its own UUID or that of the unfinished job that has its key.
+func (s *Store) AppendUnique(ctx context.Context, conn Conn, topic string, jobs []Outgoing, keys []string, options AppendOptions) ([]string, error) {
+	query, args := appendUniqueQuery, append(append([]any{topic}, columnsOf(jobs)...), options.Notify, keys)
 	if options.Database != "" {
 		query, args = appendUniqueQuery+` where `+databaseID+` = $11::text`, append(args, options.Database)
 	}
@@ -64,20 +35,14 @@ func (s *Store) AppendUnique(ctx context.Context, conn Conn, u *Unique, messages
 		err = s.scanApart(ctx, conn, query, args, &encoded)
 	}
 	if errors.Is(err, sql.ErrNoRows) {
-		return ErrOtherDatabase
+		return nil, ErrOtherDatabase
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var holders []string
-	if err := json.Unmarshal([]byte(encoded), &holders); err != nil {
-		return err
-	}
-	u.Holders = make(map[string]string, len(holders))
-	for i, holder := range holders {
-		u.Holders[messages[i].UUID] = holder
-	}
-	return nil
+	err = json.Unmarshal([]byte(encoded), &holders)
+	return holders, err
 }
 
 func isSQLPool(conn Conn) bool {
@@ -89,7 +54,7 @@ func isSQLPool(conn Conn) bool {
 // PruneUniqueJobs deletes the unique keys of finished jobs, in short transactions that
 // wait for nobody, and returns their number.
 func (s *Store) PruneUniqueJobs(ctx context.Context, pool *pgxpool.Pool) (deleted int64, err error) {
-	const query = `select * from @schema@.prune_unique_jobs($1::text, $2::text, 1000)`
+	const query = `select p_job, p_key, deleted from @schema@.prune_unique_jobs($1::text, $2::text, 1000)`
 	for job, key := new(""), new(""); job != nil; {
 		var n int64
 		if err := s.ReadCommitted(ctx, pool, query, []any{*job, *key}, &job, &key, &n); err != nil {

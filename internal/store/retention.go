@@ -29,13 +29,13 @@ func nullMicroseconds(d *time.Duration) *int64 {
 // SweepMessages makes one pass over the old end of the log, and deletes what is finished.
 // It calls batch with the number that each batch deleted.
 func (s *Store) SweepMessages(ctx context.Context, pool *pgxpool.Pool, w Sweep, batch func(deleted int64)) error {
-	const query = `select * from @schema@.sweep_messages(` + sweepRow + `, coalesce($6::bigint, 0))`
+	const query = `select deleted, resume from @schema@.sweep_messages(` + sweepRow + `, coalesce($6::bigint, 0))`
 	return sweep[int64](ctx, s, pool, query, w, batch)
 }
 
 // SweepInbox is SweepMessages for inbox records.
 func (s *Store) SweepInbox(ctx context.Context, pool *pgxpool.Pool, w Sweep, batch func(deleted int64)) error {
-	const query = `select * from @schema@.sweep_inbox(` + sweepRow + `, $6::timestamptz)`
+	const query = `select deleted, resume from @schema@.sweep_inbox(` + sweepRow + `, $6::timestamptz)`
 	return sweep[time.Time](ctx, s, pool, query, w, batch)
 }
 

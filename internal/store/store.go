@@ -1,5 +1,5 @@
-// Package store holds every query. The functions that they call, with the invariants
-// that those keep, are in the migrations of package schema.
+// Package store holds the queries of publishers and workers. The functions that they call,
+// with the invariants that those keep, are in schema/current.
 package store
 
 import (
@@ -16,7 +16,7 @@ import (
 const DefaultSchema = "outbox"
 
 // Version is the number of the last migration that this code needs.
-const Version = 1
+const Version = 2
 
 // The name goes into function bodies and string literals, so it is kept plain. Its
 // length leaves room for the prefix of the notification channel.

@@ -19,7 +19,7 @@ type Subscription struct {
 // Subscribe sets sub.ID, creating the subscription if need be. It fails if one exists
 // with other modes.
 func (s *Store) Subscribe(ctx context.Context, pool *pgxpool.Pool, sub *Subscription, fromNewest bool) (created bool, err error) {
-	const query = `select * from @schema@.subscribe($1::text, $2::text, $3::boolean, $4::boolean, $5::boolean)`
+	const query = `select subscription_id, created from @schema@.subscribe($1::text, $2::text, $3::boolean, $4::boolean, $5::boolean)`
 	err = s.ReadCommitted(ctx, pool, query, []any{sub.Group, sub.Pattern, sub.Serial, sub.DeadBlocks, fromNewest}, &sub.ID, &created)
 	return created, err
 }

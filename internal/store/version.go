@@ -3,9 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // InstalledVersion is the number of the last migration applied, or 0. It takes no
@@ -35,19 +32,4 @@ func (s *Store) CheckVersion(ctx context.Context, conn Conn) error {
 		return fmt.Errorf("schema %q is at version %d, and this release needs %d: %s", s.name, version, Version, remedy)
 	}
 	return nil
-}
-
-// ApplyMigration runs a migration's script unless its version is installed. Callers
-// take turns under a lock that ends with the transaction.
-func (s *Store) ApplyMigration(ctx context.Context, pool *pgxpool.Pool, version int, script string) error {
-	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, s.sql(`select pg_advisory_xact_lock(hashtextextended('outbox migrate @name@', 0))`)); err != nil {
-			return err
-		}
-		installed, err := s.InstalledVersion(ctx, Pgx(tx))
-		if err != nil || installed >= version {
-			return err
-		}
-		return tx.Conn().PgConn().Exec(ctx, script).Close()
-	})
 }

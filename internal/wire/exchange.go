@@ -43,6 +43,8 @@ type Failure struct {
 	Dead  bool
 	// Unblock frees the key of a dead message, whatever the subscription's mode.
 	Unblock bool
+	// WaitsFor names what would end the Delay early, or is "".
+	WaitsFor string
 }
 
 // Results is what a worker reports in an exchange.
@@ -59,7 +61,7 @@ type Results struct {
 	FullLanes []string
 }
 
-// Demand is what a worker asks for in an exchange. The SQL type demand explains it.
+// Demand is what a worker asks for in an exchange. The SQL type request explains it.
 type Demand struct {
 	Room    int
 	Bytes   int64

@@ -20,10 +20,16 @@ func WithOrigin(ctx context.Context, origin Origin) context.Context {
 	return context.WithValue(ctx, originKey{}, origin)
 }
 
+// OriginFrom returns the origin that ctx carries, if any.
+func OriginFrom(ctx context.Context) (Origin, bool) {
+	origin, ok := ctx.Value(originKey{}).(Origin)
+	return origin, ok
+}
+
 // OriginOf returns the origin of a forwarded message. Any other message has the key
 // that it was given, and is being published now.
 func OriginOf(msg *message.Message) Origin {
-	if origin, ok := msg.Context().Value(originKey{}).(Origin); ok {
+	if origin, ok := OriginFrom(msg.Context()); ok {
 		return origin
 	}
 	return Origin{Key: msg.Metadata.Get(KeyEntry), PublishedAt: time.Now()}

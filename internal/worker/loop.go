@@ -120,7 +120,7 @@ func earlier(a, b time.Time) time.Time {
 
 func (w *Worker) exchange(ctx context.Context, x *store.Exchange) {
 	sent := time.Now()
-	bounded, cancel := context.WithTimeout(ctx, max(w.config.Lease/3, minExchangeTimeout))
+	bounded, cancel := context.WithTimeout(ctx, max(w.config.Lease/renewals, minExchangeTimeout))
 	reply, err := w.store.Exchange(bounded, w.member.Pool(), w.sub, x)
 	cancel()
 

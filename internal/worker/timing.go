@@ -19,6 +19,15 @@ const (
 	yieldPause = 100 * time.Millisecond
 	// maxAdmit is the most messages that one exchange reads from the log.
 	maxAdmit = 5000
+	// quickRun is the run of a lane from which its handlers get through it about as fast as
+	// it could be queued.
+	quickRun = maxAdmit / 2
+	// boostFactor is how fast admission grows while the log yields too little that can run.
+	boostFactor = 2
+	// holdersShare is how much longer than a contended exchange took the next admission waits.
+	holdersShare = 2
+	// renewals is how often a lease is renewed within its time.
+	renewals = 3
 
 	firstErrorPause = 100 * time.Millisecond
 	maxErrorPause   = 5 * time.Second
@@ -68,7 +77,7 @@ func (t *timing) failed(now time.Time) {
 func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.Reply) {
 	t.errors, t.idle = 0, false
 	t.flushAt = now.Add(linger)
-	t.renewAt = sent.Add(x.LeaseTime / 3)
+	t.renewAt = sent.Add(x.LeaseTime / renewals)
 	if len(reply.Stalled) > 0 {
 		t.retryAt = now.Add(stallPause)
 	}
@@ -117,14 +126,13 @@ func (t *timing) rest(now time.Time, nextDue time.Duration) bool {
 
 func (t *timing) afterAdmission(now time.Time, took time.Duration, x *store.Exchange, reply *store.Reply) {
 	t.boost = 0
-	// Handlers that get through a lane about as fast as it can be queued need no overtaking.
-	keepsUp := reply.Contended && x.Run >= maxAdmit/2
+	keepsUp := reply.Contended && x.Run >= quickRun // so nothing needs to overtake
 	if reply.More && len(reply.Claimed) < x.Room && !keepsUp {
-		t.boost = min(2*x.Admit, maxAdmit)
+		t.boost = min(boostFactor*x.Admit, maxAdmit)
 	}
 	// A message that queues behind a held lane costs twice the writes of one that its
 	// holder admits for itself. Leave the holder most of the time to do so.
 	if reply.More && reply.Contended {
-		t.admitAt = now.Add(min(2*took, t.pollInterval))
+		t.admitAt = now.Add(min(holdersShare*took, t.pollInterval))
 	}
 }

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,14 +49,17 @@ type change struct{ Summary, Statement string }
 // concurrent build waits for every older snapshot, so neither the holder nor those who wait
 // may keep one: hence the polling, and the simple protocol, which leaves no portal open.
 func (u Upgrade) inTurn(ctx context.Context, pool *pgxpool.Pool, work func() error) error {
-	// The build of a client that was killed goes on without it.
+	// The change of a client that was killed goes on without it, and keeps its lock on the
+	// table. Autovacuum, which has no user, gives that lock up by itself.
 	const query = `
 		select pg_has_role(relowner, 'usage') and not current_setting('transaction_read_only')::boolean,
 		       pg_try_advisory_xact_lock(hashtextextended('outbox index @name@', 0))
-		           and not exists (select from pg_stat_progress_create_index p where p.datname = current_database() and p.relid = c.oid)
+		           and not exists (
+		               select from pg_locks l join pg_stat_activity a using (pid)
+		               where l.mode = 'ShareUpdateExclusiveLock' and l.relation = c.oid and a.datname = current_database() and a.usesysid is not null)
 		from pg_class c where c.oid = '@schema@.messages'::regclass`
 	options := pgx.TxOptions{BeginQuery: "begin isolation level read committed; " + noTimeouts(true)}
-	progress := u.track("Changing the log's indexes")
+	progress := u.track("Another session is at work on the log's indexes")
 	for {
 		var owner, free bool
 		err := pgx.BeginTxFunc(ctx, pool, options, func(tx pgx.Tx) error {
@@ -72,12 +76,11 @@ func (u Upgrade) inTurn(ctx context.Context, pool *pgxpool.Pool, work func() err
 		if err != nil || free {
 			return err
 		}
-		if err := progress.note(time.Now(), "waiting for another session that is at it", true); err != nil {
+		state, _ := u.observe(ctx, pool)
+		if err := progress.note(time.Now(), cmp.Or(state, "waiting for it to finish"), true); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(watchEvery):
-		case <-ctx.Done():
+		if !pause(ctx) {
 			return ctx.Err()
 		}
 	}
@@ -110,6 +113,17 @@ func (u Upgrade) makeChange(ctx context.Context, pool *pgxpool.Pool, statement, 
 
 // watch follows a change until ctx ends, or the patience runs out.
 func (u Upgrade) watch(ctx context.Context, pool *pgxpool.Pool, progress *tracker) error {
+	for pause(ctx) {
+		state, waiting := u.observe(ctx, pool)
+		if err := progress.note(time.Now(), state, waiting); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// observe says what the change in progress is doing, in any session, or "" if that is not known.
+func (u Upgrade) observe(ctx context.Context, pool *pgxpool.Pool) (state string, waiting bool) {
 	// Only a vacuum and a concurrent change of an index take this lock.
 	const query = `
 		select coalesce((
@@ -119,21 +133,20 @@ func (u Upgrade) watch(ctx context.Context, pool *pgxpool.Pool, progress *tracke
 			select string_agg(distinct blocker::text, ', ') from pg_locks, unnest(pg_blocking_pids(pid)) blocker
 			where mode = 'ShareUpdateExclusiveLock' and relation = '@schema@.messages'::regclass
 			  and database = (select oid from pg_database where datname = current_database())), '')`
-	for {
-		select {
-		case <-time.After(watchEvery):
-		case <-ctx.Done():
-			return nil
-		}
-		var state, blockers string
-		if pool.QueryRow(ctx, u.Store.Render(query)).Scan(&state, &blockers) != nil {
-			continue // the change does not depend on its watcher
-		}
-		if blockers != "" {
-			state = "waiting for the transaction of server process " + blockers
-		}
-		if err := progress.note(time.Now(), state, blockers != ""); err != nil {
-			return err
-		}
+	var blockers string
+	// A change does not depend on its watcher.
+	if pool.QueryRow(ctx, u.Store.Render(query)).Scan(&state, &blockers) != nil || blockers == "" {
+		return state, false
+	}
+	return "waiting for the transaction of server process " + blockers, true
+}
+
+// pause waits between two looks, and reports whether ctx is still alive.
+func pause(ctx context.Context) bool {
+	select {
+	case <-time.After(watchEvery):
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }

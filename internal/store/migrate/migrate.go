@@ -50,6 +50,9 @@ func (u Upgrade) Run(ctx context.Context, pool *pgxpool.Pool) error {
 	}
 	defer own.Close()
 	for version := status.Version + 1; version <= store.Version; version++ {
+		if status.Version > 0 {
+			u.Report(fmt.Sprintf("Applying migration %d", version))
+		}
 		if err := u.apply(ctx, own, version); err != nil {
 			return fmt.Errorf("apply migration %d to %q: %w", version, u.Store.Name(), err)
 		}
@@ -97,9 +100,6 @@ func (u Upgrade) apply(ctx context.Context, pool *pgxpool.Pool, version int) err
 		installed, err := u.Store.InstalledVersion(ctx, store.Pgx(tx))
 		if err != nil || installed >= version {
 			return err
-		}
-		if installed > 0 {
-			u.Report(fmt.Sprintf("Applying migration %d", version))
 		}
 		// The commit travels with the script, so that a client that freezes holds no lock.
 		return tx.Conn().PgConn().Exec(ctx, u.Scripts[version-1]+"commit and chain").Close()

@@ -28,6 +28,9 @@ type Search struct {
 	Before, After int64
 	Ascending     bool
 	Limit         int
+
+	// buckets are those of the indexes on keys and UUIDs to look in, or nil to use none.
+	buckets []int64
 }
 
 // Find returns the ids of the first messages that a search selects.
@@ -35,6 +38,12 @@ type Search struct {
 // A message's state is in its delivery if it has one, and otherwise follows from the
 // cursor. So a search has several parts, each of which reads an index in order.
 func (in *Inspection) Find(ctx context.Context, q Search) ([]int64, error) {
+	if len(q.IDs) == 0 && q.Key+q.UUID != "" {
+		var err error
+		if q.buckets, err = in.buckets(ctx, q); err != nil {
+			return nil, err
+		}
+	}
 	parts := q.parts()
 	if len(parts) == 0 {
 		return nil, nil
@@ -50,7 +59,7 @@ func (q Search) args() pgx.NamedArgs {
 		"ids": q.IDs, "topic": q.Topic, "key": q.Key, "uuid": q.UUID,
 		"subscription": q.Subscription, "group": q.Group, "pattern": q.Pattern,
 		"state": q.State, "error": q.Error, "failed_before": q.FailedBefore,
-		"before": q.Before, "after": q.After, "limit": q.Limit,
+		"before": q.Before, "after": q.After, "limit": q.Limit, "buckets": q.buckets,
 	}
 }
 
@@ -66,7 +75,7 @@ func (q Search) parts() []string {
 			return []string{q.finished()}
 		}
 		if q.indexed() {
-			return []string{`select m.id from @schema@.messages m, lateral (select m.topic) t where ` + q.messages() + ` and ` + unmatched + q.page("m.id")}
+			return []string{`select m.id from @schema@.messages m, lateral (select m.topic) t where ` + q.messages() + ` and ` + unmatched + q.pageOfMessages()}
 		}
 		return []string{q.byTopic(`topics t`, unmatched, "true")}
 	case "":
@@ -91,7 +100,7 @@ func (q Search) anyState() string {
 	case q.Topic != "" && !q.indexed():
 		return q.byTopic(`topics t`, "true", "true")
 	default:
-		return `select m.id from @schema@.messages m where ` + q.messages() + q.page("m.id")
+		return `select m.id from @schema@.messages m where ` + q.messages() + q.pageOfMessages()
 	}
 }
 
@@ -155,7 +164,7 @@ func (q Search) subscribed(condition string) string {
 			select m.id from @schema@.messages m
 			where ` + q.messages() + ` and exists (
 				select from @schema@.subscriptions s
-				where @schema@.matches(s.pattern, m.topic) and ` + q.subscriptions() + ` and ` + condition + `)` + q.page("m.id")
+				where @schema@.matches(s.pattern, m.topic) and ` + q.subscriptions() + ` and ` + condition + `)` + q.pageOfMessages()
 	}
 	return q.byTopic(`topics t join @schema@.subscriptions s on @schema@.matches(s.pattern, t.topic)`, q.subscriptions(), condition)
 }
@@ -192,6 +201,7 @@ func (q Search) messages() string {
 		with(q.exactTopic(), `m.topic = @topic::text`).
 		with(q.Topic != "" && !q.exactTopic(), `m.topic = any (array(select topic from topics))`).
 		with(q.Topic != "" && !q.indexed(), `m.topic <> ''`).
+		with(q.buckets != nil, bucketOf("m.id")+` = any (@buckets::bigint[])`).
 		with(q.Key != "", `m.key <> '' and m.key = @key::text`).
 		with(q.UUID != "", `m.uuid <> '' and hashtext(m.uuid) = hashtext(@uuid::text collate "C") and m.uuid = @uuid::text`).String()
 }
@@ -208,6 +218,14 @@ func (q Search) bounds(id string) conditions {
 		with(len(q.IDs) > 0, id+` = any (@ids::bigint[])`).
 		with(q.Before > 0, id+` < @before::bigint`).
 		with(q.After > 0, id+` > @after::bigint`)
+}
+
+// pageOfMessages orders by id, in the words that fit the index in use.
+func (q Search) pageOfMessages() string {
+	if q.buckets != nil {
+		return q.page(bucketOf("m.id"), "m.id")
+	}
+	return q.page("m.id")
 }
 
 func (q Search) page(order ...string) string {

@@ -36,13 +36,17 @@ var (
 			return nil, err
 		}
 		started.Store(server)
-		return server, prepareTemplate(server)
+		return server, nil
 	})
+	prepared = sync.OnceValue(func() error { return prepareTemplate(started.Load()) })
 )
 
-// Main runs a package's tests, stops the shared server and exits.
-func Main(m *testing.M) {
+// Main runs a package's tests, stops the shared server, cleans up and exits.
+func Main(m *testing.M, cleanups ...func()) {
 	code := m.Run()
+	for _, cleanup := range cleanups {
+		cleanup()
+	}
 	if server := started.Load(); server != nil {
 		if err := server.Close(); err != nil {
 			log.Print(err)
@@ -72,6 +76,14 @@ func execOn(server *localserver.Postgres, statement string) error {
 	defer func() { _ = conn.Close(ctx) }()
 	_, err = conn.Exec(ctx, statement)
 	return err
+}
+
+// Slow leaves a test that takes many seconds out of the quick tier, which is "go test -short".
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too slow for -short")
+	}
 }
 
 // DB is one test's database.
@@ -105,6 +117,9 @@ func create(t testing.TB, from string) *DB {
 
 func createDatabase(from string) (name, url string, err error) {
 	server, err := shared()
+	if err == nil && from == template {
+		err = prepared()
+	}
 	if err != nil {
 		return "", "", err
 	}

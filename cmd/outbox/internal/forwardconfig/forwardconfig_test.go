@@ -2,6 +2,7 @@ package forwardconfig
 
 import (
 	"crypto/tls"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,11 +12,11 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf16"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/text/encoding/unicode"
 
 	"github.com/watermill-outbox/outbox/forwarder"
 	"github.com/watermill-outbox/outbox/forwarder/webhook"
@@ -53,9 +54,9 @@ func describe(f *File) (routes []string) {
 
 func TestTheSampleHoweverItIsSaved(t *testing.T) {
 	crlf := strings.ReplaceAll(sample(t), "\n", "\r\n")
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
+	wide, err := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\uFEFF"+crlf)))
 	require.NoError(t, err)
-	for name, text := range map[string]string{"plain": sample(t), "BOM and CRLF": "\uFEFF" + crlf, "UTF-16": utf16, "markers": "---\n" + sample(t) + "---\n"} {
+	for name, text := range map[string]string{"plain": sample(t), "BOM and CRLF": "\uFEFF" + crlf, "UTF-16": string(wide), "markers": "---\n" + sample(t) + "---\n"} {
 		f, err := parse(text)
 		require.NoError(t, err, name)
 		assert.Equal(t, []string{

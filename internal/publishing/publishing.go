@@ -1,0 +1,130 @@
+// Package publishing does the work of package publisher. Package jobs uses it too, for what
+// a Watermill publisher cannot be asked: to leave out a job whose unique key is taken.
+package publishing
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
+)
+
+// Publisher is what a publisher.Publisher converts to.
+type Publisher struct {
+	config Config
+	store  *store.Store
+	home   *handling.Home
+	logger watermill.LoggerAdapter
+	bound  handling.TxSource // from In
+}
+
+// New returns a Publisher on a database.
+func New(home *handling.Home, config Config, logger watermill.LoggerAdapter) (*Publisher, error) {
+	config, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	st, err := store.New(config.Schema)
+	if err != nil {
+		return nil, err
+	}
+	if logger == nil {
+		logger = watermill.NopLogger{}
+	}
+	return &Publisher{config: config, store: st, home: home, logger: logger}, nil
+}
+
+// In returns a Publisher that is bound to a transaction.
+func (p *Publisher) In(source handling.TxSource) *Publisher {
+	bound := *p
+	bound.bound = source
+	return &bound
+}
+
+// Publish appends messages to the log, by way of the configured Intercept.
+func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
+	return (&call{publisher: p, topic: topic, messages: withForwardedKeys(messages)}).run()
+}
+
+// PublishUnique is Publish for jobs, each with a unique key or "". It returns an outcome for each.
+func (p *Publisher) PublishUnique(topic string, jobs []*message.Message, keys []string) ([]Outcome, error) {
+	c := &call{publisher: p, topic: topic, messages: jobs, unique: newUniqueJobs(jobs, keys)}
+	if err := c.run(); err != nil {
+		return nil, err
+	}
+	return c.unique.outcomes, nil
+}
+
+// withForwardedKeys gives the messages that a forwarder sends their keys back. It leaves
+// them out of the metadata, which goes on to any broker.
+func withForwardedKeys(messages []*message.Message) []*message.Message {
+	cloned := false
+	for i, msg := range messages {
+		if msg == nil || outbox.Key(msg) != "" {
+			continue
+		}
+		if origin, ok := wire.OriginFrom(msg.Context()); ok && origin.Key != "" {
+			if !cloned {
+				messages, cloned = slices.Clone(messages), true
+			}
+			messages[i] = msg.CopyWithContext()
+			outbox.SetKey(messages[i], origin.Key)
+		}
+	}
+	return messages
+}
+
+// A writer sends the statement that appends the messages.
+type writer func(ctx context.Context, conn store.Conn, options store.AppendOptions) error
+
+// append writes in a transaction, or with a nil source, by itself.
+func (p *Publisher) append(ctx context.Context, source handling.TxSource, write writer) error {
+	options := store.AppendOptions{Notify: !p.config.NoNotify}
+	switch {
+	case source != nil:
+		return p.appendInTx(ctx, source, write, options)
+	case p.config.RequireTransaction:
+		return fmt.Errorf("RequireTransaction is set: %w", outbox.ErrNoTx)
+	default:
+		return write(ctx, p.home.Conn, options)
+	}
+}
+
+func (p *Publisher) appendInTx(ctx context.Context, source handling.TxSource, write writer, options store.AppendOptions) error {
+	source.Lock()
+	defer source.Unlock()
+	tx, err := source.Tx(ctx)
+	if err != nil {
+		return err
+	}
+	// A context may have come a long way. A bound transaction is the caller's explicit choice.
+	if p.bound == nil {
+		if options.Database, err = p.home.Guard(ctx, tx); err != nil {
+			return err
+		}
+	}
+	err = write(ctx, tx.Conn(), options)
+	if errors.Is(err, store.ErrOtherDatabase) {
+		if id, idErr := p.home.Identify(ctx); idErr == nil && id != options.Database {
+			options.Database = id
+			err = write(ctx, tx.Conn(), options)
+		}
+	}
+	switch {
+	case errors.Is(err, store.ErrOtherDatabase):
+		return fmt.Errorf("%w than this publisher's, and nothing was published: to publish outside it, use outbox.WithoutTx", err)
+	case errors.Is(err, pgx.ErrTxClosed), errors.Is(err, sql.ErrTxDone):
+		return fmt.Errorf("the transaction has ended, and nothing was published: %w", err)
+	}
+	return err
+}

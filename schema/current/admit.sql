@@ -1,0 +1,88 @@
+-- The last step of an exchange: new messages.
+
+-- admit moves the cursor past the next messages of the log, and gives each a delivery. It
+-- returns the ids that it has leased, in order, and their lanes. p_held lists the lanes
+-- that any worker holds, and p_closed those of them to which this one may not add.
+create function @schema@.admit(
+    s @schema@.subscriptions, w @schema@.request, p_held text[], p_closed text[],
+    out ids bigint[], out lanes text[], out more boolean, out contended boolean
+)
+language plpgsql as $$
+declare
+    v_high   bigint := @schema@.last_message_id();
+    v_log    record;
+    v_offer  record;
+    v_leased record;
+    v_parked text[];
+begin
+    perform @schema@.check_sequence(v_high, s.last_id);
+    v_log := @schema@.read_log(s, v_high, w.admit);
+    more := v_log.more;
+    contended := false;
+    if v_log.arrivals <> '{}' then
+        v_offer := @schema@.runnable(s, w.run, v_log.arrivals, p_closed);
+        v_leased := @schema@.lease(s.id, w, v_offer.offers, v_offer.positions);
+        ids := v_leased.ids;
+        if cardinality(ids) = cardinality(v_log.arrivals) then
+            lanes := v_offer.lanes;
+        else
+            lanes := array(select lane from unnest(v_offer.offers[:cardinality(ids)]) where lane <> '');
+            v_parked := @schema@.park(s.id, s.last_position, v_log.arrivals, ids, p_held || lanes);
+            contended := cardinality(v_parked) > cardinality(ids)
+                and exists (select unnest(v_parked) intersect select unnest(p_held || lanes));
+        end if;
+    end if;
+    if v_log.progress then
+        s := v_log.moved;
+        s.last_position := s.last_position + cardinality(v_log.arrivals);
+        perform @schema@.save_cursor(s);
+    end if;
+end $$;
+
+-- runnable picks the arrivals that need not queue: those that are due, in a lane that is free
+-- or ends in this worker's hands, and up to p_run of each lane. It returns them with their
+-- positions, and the lanes of all the arrivals.
+create function @schema@.runnable(
+    s @schema@.subscriptions, p_run integer, p_arrivals @schema@.arrival[], p_closed text[],
+    out offers @schema@.arrival[], out positions bigint[], out lanes text[]
+)
+language plpgsql as $$
+declare
+    v_now     timestamptz := clock_timestamp();
+    v_longest integer;
+    v_latest  timestamptz;
+    v_blocked text[];
+begin
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at)
+    into lanes, v_longest, v_latest
+    from (select lane, count(*) as messages, max(due_at) as due_at from unnest(p_arrivals) group by lane) by_lane;
+
+    v_blocked := array(select unnest(lanes) intersect select unnest(p_closed));
+    if lanes <> '{}' then
+        v_blocked := v_blocked || array(
+            select l from unnest(@schema@.maybe_parked(s.id, lanes)) l cross join lateral @schema@.parked_head(s.id, l));
+    end if;
+
+    if v_blocked = '{}' and v_latest <= v_now and v_longest <= p_run then
+        -- The usual case, which needs no sort.
+        offers := p_arrivals;
+        positions := array(select generate_series(s.last_position + 1, s.last_position + cardinality(p_arrivals)));
+        return;
+    end if;
+
+    select array_agg(row(id, due_at, size, lane)::@schema@.arrival), array_agg(s.last_position + ordinality)
+    into offers, positions
+    from (
+        select * from (
+            select a.*, case
+                when a.lane = '' then a.due_at <= v_now
+                else a.lane not in (select unnest(v_blocked))
+                    and bool_and(a.due_at <= v_now) over in_lane and row_number() over in_lane <= p_run
+            end as runs
+            from unnest(p_arrivals) with ordinality a
+            window in_lane as (partition by a.lane order by a.ordinality rows unbounded preceding)
+        ) judged
+        where runs
+        order by ordinality
+    ) in_order;
+end $$;

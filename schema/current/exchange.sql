@@ -1,0 +1,126 @@
+-- exchange is a worker's one call to the database. Under the subscription's lock it runs
+-- four steps, each with a file of its own, and renews the worker's lease. It must run at
+-- READ COMMITTED.
+--
+-- A worker numbers the exchanges of a lease in p_claim, and says in p_known which was the
+-- last that it saw succeed, or 0 for a new lease. That makes it safe to send the same
+-- results again after any error.
+--
+-- Workers name the arguments and the columns, so both can grow: give a new argument a
+-- default. The reply holds ids only. PostgreSQL sends it before it commits, so a large
+-- reply would let a frozen worker keep the lock.
+--
+-- The tables are nearly empty whenever they are analyzed, hence the planner settings.
+-- When they are large instead, a parallel plan would start processes for a single probe.
+create function @schema@.exchange(
+    p_subscription integer, p_serial boolean, p_dead_blocks boolean,
+    p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean,
+    -- See the type request.
+    p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer,
+    p_hungry boolean,    -- whether its handlers are quick, and had to wait for its last exchange
+    p_acks bigint[], p_ack_runs bigint[], -- as for read_messages
+    p_given_back bigint[], p_failures jsonb,
+    p_holding boolean,   -- whether the worker holds anything besides these
+    p_lanes text[],      -- the lanes in which it does
+    p_full_lanes text[], -- those of them in which it wants no more
+    out status text,     -- ok, paused, yielded, or lost: the lease is gone and nothing was done
+    out ids bigint[],
+    out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
+    out stalled bigint[],
+    out more boolean,    -- the log has more to admit
+    out contended boolean, -- most of what was admitted had to queue behind held lanes
+    out wait_us bigint   -- until next_due()
+)
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0 set lock_timeout = '3s' as $$
+declare
+    c_hungry_for constant interval := '250 ms'; -- see yields()
+    w         @schema@.request := row(p_lease, p_claim, p_room, p_bytes, p_run, p_slots, p_suspect, p_admit);
+    s         @schema@.subscriptions;
+    l         @schema@.leases;
+    v_mine    @schema@.leases;
+    v_others  @schema@.leases[] := '{}';
+    v_theirs  text[] := '{}';
+    v_looked  record;
+    v_settled record;
+    v_claimed record;
+    v_new     record;
+begin
+    ids := '{}';
+    stalled := '{}';
+    more := false;
+    contended := false;
+
+    if p_claim = 1 then
+        v_looked := @schema@.look(p_subscription, p_serial, p_dead_blocks, w);
+        status := v_looked.status;
+        wait_us := v_looked.wait_us;
+        if status is not null then
+            return;
+        end if;
+    end if;
+
+    s := @schema@.load_subscription(p_subscription, p_serial, p_dead_blocks, true);
+    for l in select * from @schema@.leases where subscription_id = s.id loop
+        if l.id = p_lease then
+            v_mine := l;
+        else
+            v_others := v_others || l;
+        end if;
+    end loop;
+    -- A lease that is behind what its worker knows means that the database has lost
+    -- commits, as in a failover to a standby that lagged.
+    if v_mine.revoked or v_mine.claim >= p_claim or coalesce(v_mine.claim, 0) < p_known then
+        status := 'lost';
+        return;
+    end if;
+
+    if v_mine.id is not null then
+        v_settled := @schema@.settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_lanes);
+        stalled := v_settled.stalled;
+        p_lanes := p_lanes || v_settled.stalled_lanes;
+        p_full_lanes := p_full_lanes || v_settled.stalled_lanes;
+        if p_given_back <> '{}' and p_notify then
+            perform @schema@.wake(s.pattern);
+        end if;
+    end if;
+    if v_others <> '{}' then
+        v_theirs := @schema@.recover(v_others);
+    end if;
+
+    status := 'ok';
+    if s.paused then
+        status := 'paused';
+    elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
+        status := 'yielded';
+    elsif w.room > 0 then
+        if @schema@.next_due(s.id, w.lease, w.suspect) <= clock_timestamp() then
+            v_claimed := @schema@.claim(s.id, w);
+            w := v_claimed.w;
+            ids := v_claimed.ids;
+            attempts := v_claimed.attempts;
+            suspicions := v_claimed.suspicions;
+            p_lanes := p_lanes || v_claimed.lanes;
+        end if;
+        if w.admit > 0 then
+            v_new := @schema@.admit(s, w, v_theirs || p_lanes, v_theirs || p_full_lanes);
+            ids := ids || v_new.ids;
+            p_lanes := p_lanes || v_new.lanes;
+            more := v_new.more;
+            contended := v_new.contended;
+        end if;
+    end if;
+
+    if p_holding or ids <> '{}' or stalled <> '{}' then
+        insert into @schema@.leases (subscription_id, id, claim, expires_at, hungry_until, lanes)
+        values (s.id, p_lease, p_claim, clock_timestamp() + p_lease_time,
+                case when p_hungry and ids <> '{}' then clock_timestamp() + c_hungry_for else v_mine.hungry_until end,
+                array(select distinct unnest(p_lanes)))
+        on conflict (subscription_id, id) do update
+        set claim = excluded.claim, expires_at = excluded.expires_at, hungry_until = excluded.hungry_until, lanes = excluded.lanes;
+    elsif v_mine.id is not null then
+        delete from @schema@.leases where subscription_id = s.id and id = p_lease;
+    end if;
+    wait_us := date_part('epoch', @schema@.next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
+end $$;

@@ -1,0 +1,89 @@
+-- The functions here need the subscription's row lock.
+
+-- parked_head is the first delivery of a lane that no worker holds.
+create function @schema@.parked_head(p_subscription integer, p_lane text) returns setof @schema@.deliveries
+language sql stable as $$
+    select * from @schema@.deliveries d
+    where d.subscription_id = p_subscription and d.lane = p_lane collate "C" and d.lane <> '' and d.state <> 'leased'
+    order by d.position
+    limit 1
+$$;
+
+-- maybe_parked narrows lanes to those that may have a parked_head. Most often few lanes
+-- have one, and listing those costs less than a probe for each of p_lanes.
+create function @schema@.maybe_parked(p_subscription integer, p_lanes text[]) returns text[]
+language plpgsql stable as $$
+declare
+    v_most   integer := cardinality(p_lanes) / 16;
+    v_parked text[];
+begin
+    v_parked := array(
+        with recursive walk (lane) as (
+            select '' collate "C"
+            union all
+            select (
+                select d.lane from @schema@.deliveries d
+                where d.subscription_id = p_subscription and d.lane > walk.lane and d.lane <> '' and d.state <> 'leased'
+                order by d.lane
+                limit 1)
+            from walk
+            where lane is not null)
+        select lane from walk where lane <> '' limit v_most + 1);
+    if v_parked = '{}' then
+        return v_parked;
+    elsif cardinality(v_parked) > v_most then
+        return p_lanes;
+    end if;
+    return array(select unnest(p_lanes) intersect select unnest(v_parked));
+end $$;
+
+-- held_lanes lists the lanes that any lease of the subscription holds.
+create function @schema@.held_lanes(p_subscription integer) returns text[]
+language sql stable as $$
+    select array(select unnest(lanes) from @schema@.leases where subscription_id = p_subscription)
+$$;
+
+-- promote makes the first delivery of each lane due, if it was waiting, except in
+-- the lanes that are still held. Whoever frees a lane must call it.
+create function @schema@.promote(p_subscription integer, p_lanes text[], p_held text[]) returns void
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
+begin
+    update @schema@.deliveries
+    set state = 'due'
+    where subscription_id = p_subscription and message_id = any (array(
+        select head.message_id
+        from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
+        cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
+        where head.state = 'waiting'));
+end $$;
+
+-- parked_state is the state in which a delivery leaves a lease or enters unleased.
+create function @schema@.parked_state(lane text) returns @schema@.delivery_state
+language sql immutable as $$
+    select case when lane = '' then 'due'::@schema@.delivery_state else 'waiting' end
+$$;
+
+-- park queues arrivals at the tails of their lanes, after p_position, except for those in
+-- p_leased. An exchange, whose own lease is not up to date, says which lanes are held.
+-- It returns the lane of each that it has queued in one.
+create function @schema@.park(
+    p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[], p_leased bigint[] default '{}', p_held text[] default null
+) returns text[]
+language plpgsql as $$
+declare
+    v_lanes text[];
+begin
+    with parked as (
+        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state)
+        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, @schema@.parked_state(a.lane)
+        from unnest(p_arrivals) with ordinality a
+        where a.id not in (select unnest(p_leased))
+        returning lane
+    )
+    select array(select lane from parked where lane <> '') into v_lanes;
+    if v_lanes <> '{}' then
+        perform @schema@.promote(p_subscription, v_lanes, coalesce(p_held, @schema@.held_lanes(p_subscription)));
+    end if;
+    return v_lanes;
+end $$;

@@ -1,0 +1,95 @@
+-- wake notifies the subscribers of a topic when the calling transaction commits.
+--
+-- A commit that notifies holds a cluster-wide lock through its WAL flush, so few
+-- transactions may do it at once: among those that publish in the same 50 ms, one
+-- for each topic and four in all. The others rely on the quick polls that follow
+-- a wake-up. No lock here is ever waited for.
+create function @schema@.wake(topic text) returns void
+language plpgsql as $$
+declare
+    v_period integer := (date_part('epoch', clock_timestamp()) * 20)::bigint % 1000000000;
+begin
+    -- A transaction that notifies anyway takes no further locks.
+    if current_setting('outbox.notifies', true) is distinct from 'on' then
+        if not pg_try_advisory_xact_lock(hashtext('outbox:@name@:' || topic), v_period) then
+            return;
+        end if;
+        if not exists (
+            select from generate_series(1, 4) slot
+            where pg_try_advisory_xact_lock(hashtext('outbox slot ' || slot), v_period)
+        ) then
+            return;
+        end if;
+        perform set_config('outbox.notifies', 'on', true);
+    end if;
+    perform pg_notify('outbox:@name@', topic);
+end $$;
+
+-- publish appends a message in the calling transaction and returns its UUID.
+create function @schema@.publish(
+    topic        text,
+    payload      bytea,
+    key          text default null,
+    metadata     jsonb default null,
+    delay        interval default null,
+    run_at       timestamptz default null,
+    max_attempts integer default null,
+    uuid         text default null,
+    notify       boolean default true
+) returns text
+language plpgsql as $$
+declare
+    v_uuid    text := coalesce(uuid, gen_random_uuid()::text);
+    -- A handler sees the key as this entry, so metadata copied from a message may hold it.
+    v_key     text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
+    v_problem text := case
+        when coalesce(topic, '') = '' then 'the topic is empty'
+        when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
+        when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
+        when payload is null then 'the payload is NULL; pass '''' for an empty one'
+        when octet_length(payload) > 16777216 then format('the payload has %s bytes, over the limit of 16777216', octet_length(payload))
+        when octet_length(v_key) > 1024 then format('the key has %s bytes, over the limit of 1024', octet_length(v_key))
+        when octet_length(uuid) > 255 then format('the UUID has %s bytes, over the limit of 255', octet_length(uuid))
+        when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
+            then 'metadata must be a JSON object whose values are strings'
+        when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
+        when metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'
+            then 'give delay, run_at and max_attempts as parameters, not as _outbox_ entries of the metadata'
+        when delay is not null and run_at is not null then 'give delay or run_at, not both'
+        when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
+        when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
+    end;
+begin
+    if v_problem is not null then
+        raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
+    end if;
+    insert into @schema@.messages (topic, key, uuid, metadata, payload, due_at, max_attempts)
+    values (topic, v_key, v_uuid, nullif(metadata - '_outbox_key', '{}'), payload,
+            coalesce(run_at, clock_timestamp() + delay), max_attempts);
+    if notify then
+        perform @schema@.wake(topic);
+    end if;
+    return v_uuid;
+end $$;
+
+-- Text and JSON payloads are stored as UTF-8. An untyped literal counts as text.
+create function @schema@.publish(
+    topic text, payload text, key text default null, metadata jsonb default null,
+    delay interval default null, run_at timestamptz default null, max_attempts integer default null,
+    uuid text default null, notify boolean default true
+) returns text
+language sql as $$ select @schema@.publish($1, convert_to(payload, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;
+
+create function @schema@.publish(
+    topic text, payload json, key text default null, metadata jsonb default null,
+    delay interval default null, run_at timestamptz default null, max_attempts integer default null,
+    uuid text default null, notify boolean default true
+) returns text
+language sql as $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;
+
+create function @schema@.publish(
+    topic text, payload jsonb, key text default null, metadata jsonb default null,
+    delay interval default null, run_at timestamptz default null, max_attempts integer default null,
+    uuid text default null, notify boolean default true
+) returns text
+language sql as $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;

@@ -1,0 +1,23 @@
+-- What only earlier releases call. Each function passes the call on to today's, so that
+-- their workers keep today's rules. Neither arguments nor columns may change.
+
+-- The exchange of a worker of version 1.
+create function @schema@.exchange(
+    p_subscription integer, p_serial boolean, p_dead_blocks boolean,
+    w @schema@.demand, p_admit integer, p_known bigint, p_lease_time interval, p_notify boolean,
+    p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb,
+    p_holding boolean, p_lanes text[], p_full_lanes text[],
+    out status text, out ids bigint[], out attempts integer[], out suspicions integer[],
+    out stalled bigint[], out more boolean, out contended boolean, out wait_us bigint
+)
+language plpgsql as $$
+begin
+    select x.status, x.ids, x.attempts, x.suspicions, x.stalled, x.more, x.contended, x.wait_us
+    into status, ids, attempts, suspicions, stalled, more, contended, wait_us
+    from @schema@.exchange(
+        p_subscription => p_subscription, p_serial => p_serial, p_dead_blocks => p_dead_blocks,
+        p_lease => w.lease, p_claim => w.claim, p_known => p_known, p_lease_time => p_lease_time, p_notify => p_notify,
+        p_room => w.room, p_bytes => w.bytes, p_run => w.run, p_slots => w.slots, p_suspect => w.suspect, p_admit => p_admit,
+        p_hungry => w.hungry, p_acks => p_acks, p_ack_runs => p_ack_runs, p_given_back => p_given_back, p_failures => p_failures,
+        p_holding => p_holding, p_lanes => p_lanes, p_full_lanes => p_full_lanes) x;
+end $$;

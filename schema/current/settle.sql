@@ -1,0 +1,82 @@
+-- The first step of an exchange: a worker's results. Every write names the lease, so a worker
+-- that has lost it changes nothing.
+
+-- settle stores the results of the worker that holds l, and makes the next delivery of each
+-- lane that it has left due. p_lanes are those in which it goes on. It returns what
+-- give_back does.
+create function @schema@.settle(
+    s @schema@.subscriptions, l @schema@.leases, p_known bigint,
+    p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[],
+    out stalled bigint[], out stalled_lanes text[]
+)
+language plpgsql as $$
+begin
+    stalled := '{}';
+    stalled_lanes := '{}';
+    if l.claim > p_known then
+        perform @schema@.forget_claims(s.id, l.id, p_known);
+    end if;
+    perform @schema@.finish(s.id, l.id, p_acks, p_ack_runs);
+    if p_given_back <> '{}' then
+        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l.id, p_given_back, p_failures) g;
+    end if;
+    if l.lanes <> '{}' then
+        perform @schema@.promote(s.id, queued, p_lanes || stalled_lanes) from @schema@.maybe_parked(s.id, l.lanes) queued where queued <> '{}';
+    end if;
+end $$;
+
+-- give_back parks released and failed deliveries. p_failures maps a message id to
+-- its verdict. A row that a handler's transaction has locked stays leased, and is
+-- returned with its lane, for the worker to give back later.
+create function @schema@.give_back(
+    s @schema@.subscriptions, p_lease bigint, p_ids bigint[], p_failures jsonb,
+    out stalled bigint[], out stalled_lanes text[]
+)
+language plpgsql as $$
+declare
+    v_locked bigint[];
+begin
+    v_locked := array(
+        select message_id from @schema@.deliveries
+        where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
+        for update skip locked);
+    select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane) filter (where lane <> ''), '{}')
+    into stalled, stalled_lanes
+    from @schema@.deliveries
+    where message_id = any (array(select unnest(p_ids) except select unnest(v_locked)))
+      and subscription_id = s.id and lease_id = p_lease;
+
+    -- A commit whose reply was lost looked like a failure to the worker.
+    perform @schema@.finish(s.id, p_lease, array(
+        select message_id from @schema@.deliveries where message_id = any (v_locked) and subscription_id = s.id and committed));
+
+    update @schema@.deliveries d
+    set lease_id = null, claim = null,
+        (state, lane, due_at, attempts, suspicion, failed_at, last_error, waits_for) = (
+            select case when f.dead then 'dead' else @schema@.parked_state(d.lane) end,
+                   case when f.dead and (f.unblock or not s.dead_blocks) then '' else d.lane end,
+                   coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
+                   least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
+                   case when f.spend is null then d.suspicion else 0 end,
+                   case when f.spend is null then d.failed_at else clock_timestamp() end,
+                   coalesce(f.error, d.last_error),
+                   case when f.spend is null then d.waits_for else f.waits_for end
+            from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
+                as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text, waits_for text))
+    where message_id = any (v_locked) and subscription_id = s.id;
+end $$;
+
+-- commit_delivery is the last statement of a handler's transaction. It fails unless
+-- the claim still holds the row, and its row lock makes a takeover skip the row
+-- until the transaction ends. The lane stays with the lease, so this needs no
+-- subscription lock.
+create function @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint) returns void
+language plpgsql set enable_seqscan = off as $$
+begin
+    update @schema@.deliveries set committed = true
+    where message_id = p_message and subscription_id = p_subscription
+      and lease_id = p_lease and claim = p_claim and not committed;
+    if not found then
+        raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
+    end if;
+end $$;

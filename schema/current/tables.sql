@@ -1,0 +1,175 @@
+-- The migrations that have been applied.
+create table @schema@.outbox_migrations (
+    version    integer primary key,
+    applied_at timestamptz not null default now()
+);
+
+-- One row that describes the installation. Its row lock also orders retention
+-- (FOR UPDATE) against the creation or rewinding of a subscription (FOR SHARE).
+create table @schema@.settings (
+    singleton       boolean primary key default true check (singleton),
+    -- How long finished messages and inbox records are kept. NULL is for ever.
+    retention       interval default '7 days' check (retention >= interval '0'),
+    inbox_retention interval default '30 days' check (inbox_retention >= interval '0'),
+    -- The cluster whose transaction ids the log holds above floor_id. The epoch
+    -- counts the moves from one cluster to another.
+    cluster         bigint not null,
+    epoch           integer not null default 0,
+    floor_id        bigint not null default 0
+);
+
+-- The log. Rows are never updated, and only retention deletes them.
+-- The id sequence must keep CACHE 1: order depends on ids rising with time.
+create table @schema@.messages (
+    id           bigint generated always as identity primary key,
+    xid          xid8 not null default pg_current_xact_id(),
+    published_at timestamptz not null default clock_timestamp(),
+    due_at       timestamptz, -- NULL: at once
+    max_attempts integer,     -- NULL: as the consumer is configured
+    topic        text collate "C" not null,
+    key          text collate "C" not null default '',
+    uuid         text collate "C" not null,
+    metadata     jsonb,       -- NULL: none
+    payload      bytea not null
+) with (
+    autovacuum_vacuum_scale_factor = 0.05,
+    autovacuum_vacuum_insert_scale_factor = 0.05
+);
+
+-- Finds the rows of transactions that committed after a cursor passed their ids.
+-- No transaction id is 0, but only a query that says so may use this index. Otherwise a
+-- plan made while the log was tiny could scan all of it to find an id.
+create index messages_by_xid on @schema@.messages (xid, id) where xid <> '0';
+
+-- A consumer group's interest in a topic or pattern, and its cursor in the log.
+-- Every write to a subscription's deliveries and leases holds this row's lock,
+-- except for a handler's own mark on the delivery it runs (see commit_delivery).
+create table @schema@.subscriptions (
+    id             integer generated always as identity primary key,
+    consumer_group text collate "C" not null,
+    pattern        text collate "C" not null,
+    serial         boolean not null,
+    dead_blocks    boolean not null,
+    paused         boolean not null default false,
+    created_at     timestamptz not null default clock_timestamp(),
+    -- The cursor: see admitted() for its meaning.
+    last_id        bigint not null,
+    seen           pg_snapshot not null,
+    target         pg_snapshot,
+    resume_xid     xid8,
+    resume_id      bigint,
+    epoch          integer not null,
+    floor_id       bigint not null,
+    moved_at       timestamptz not null default clock_timestamp(),
+    last_position  bigint not null default 0,
+    unique (consumer_group, pattern)
+) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+-- Everything that one worker holds in one subscription, with one expiry, so that
+-- a renewal writes one row. It exists only while the worker holds something.
+create table @schema@.leases (
+    subscription_id integer not null,
+    id              bigint not null,
+    -- The number of the worker's latest exchange.
+    claim           bigint not null,
+    expires_at      timestamptz not null,
+    -- Set when a takeover has begun but must wait for a handler's commit.
+    revoked         boolean not null default false,
+    -- Until then, the worker's handlers are known to outrun the database: see yields().
+    hungry_until    timestamptz,
+    -- The lanes in which the worker holds deliveries.
+    lanes           text[] collate "C" not null,
+    primary key (subscription_id, id)
+) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+alter table @schema@.leases alter lanes set storage external;
+
+create type @schema@.delivery_state as enum (
+    'leased',  -- held by a worker
+    'due',     -- first in its lane: may be leased from due_at on
+    'waiting', -- behind another delivery of its lane
+    'dead'
+);
+
+-- A row for each admitted, unfinished message of a subscription. An ack deletes it.
+--
+-- A lane is what runs in order: the message's key, one constant in serial mode,
+-- or '' for a delivery that waits for no other. In position order, a lane has
+--   * some leased rows, all of one lease that lists the lane, then waiting rows; or
+--   * one due or dead row, then waiting rows.
+create table @schema@.deliveries (
+    message_id      bigint not null,
+    position        bigint not null,
+    due_at          timestamptz not null,
+    -- The fencing token: the lease, and the exchange of that lease that took the row.
+    lease_id        bigint,
+    claim           bigint,
+    subscription_id integer not null,
+    state           @schema@.delivery_state not null,
+    size            integer not null,
+    attempts        integer not null default 0, -- spent so far
+    -- Raised by each lease that expires on the row, and cleared by a handler's
+    -- verdict. From 2 on, a worker holds one such row at a time, so 3 means that
+    -- this very message is the likely cause.
+    suspicion       smallint not null default 0,
+    -- The handler's transaction has committed: the row never runs again.
+    committed       boolean not null default false,
+    lane            text collate "C" not null,
+    failed_at       timestamptz,
+    last_error      text,
+    -- What the last failure waits for, as a destination's recovery, or ''. It is NULL
+    -- before the first failure, and after one that a worker of version 1 reported.
+    waits_for       text collate "C",
+    primary key (message_id, subscription_id)
+) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_cost_delay = 1);
+
+-- Leased rows are in none of these, so a message that is leased on admission and
+-- then acked writes only the primary key. Their predicates also leave each query
+-- one index to choose, however stale the statistics are.
+-- Query the suspicion with IS TRUE or IS FALSE: the planner rewrites "= false" into
+-- a form that does not match the index.
+create index deliveries_due on @schema@.deliveries (subscription_id, (suspicion >= 2), due_at, message_id)
+    where state = 'due';
+create index deliveries_by_lane on @schema@.deliveries (subscription_id, lane, position)
+    where state <> 'leased' and lane <> '';
+
+-- The messages that each consumer has handled. A row is inserted in the transaction
+-- that does the work, so a second copy waits for the first, and runs only if that
+-- rolls back. Rows are never updated.
+create table @schema@.inbox (
+    created_at timestamptz not null default now(),
+    consumer   text collate "C" not null,
+    message_id text collate "C" not null,
+    primary key (consumer, message_id)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+-- Retention deletes from the old end.
+create index inbox_by_age on @schema@.inbox (created_at);
+
+-- The latest job that was enqueued with each unique key. Whether it still holds the key
+-- follows from the log, so nothing that ends a job needs to know of this table.
+create table @schema@.unique_jobs (
+    message_id bigint,
+    job        text collate "C" not null,
+    key        text collate "C" not null,
+    primary key (job, key)
+);
+
+-- For each schedule, the time up to which its ticks have been enqueued.
+create table @schema@.periodic_jobs (
+    name       text collate "C" primary key,
+    done_until timestamptz not null
+);
+
+-- Indexes for operators. Each is partial, so that no query of a worker can be planned
+-- onto it: a topic is never empty, but only a query that says so may use that index.
+
+-- Lists the topics, and counts a backlog without reading its rows.
+create index messages_by_topic on @schema@.messages (topic, id) include (due_at) where topic <> '';
+-- Keys and UUIDs are random, so an index on them alone is written all over, and in an old
+-- log most publishes would put two whole pages into the WAL. These begin with a bucket of
+-- 32,768 ids, so publishes write to the newest one only. A look-up probes every bucket.
+create index messages_by_bucket_key on @schema@.messages ((id >> 15), key, id) where key <> '';
+create index messages_by_bucket_uuid on @schema@.messages ((id >> 15), hashtext(uuid)) where uuid <> '';
+
+create index deliveries_dead on @schema@.deliveries (message_id, subscription_id) where state = 'dead';

@@ -1,0 +1,57 @@
+package deploy
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/jobs"
+	"github.com/watermill-outbox/outbox/publisher"
+)
+
+type noteArgs struct {
+	Name string `json:"name"`
+}
+
+// enqueueUnique enqueues a job whose unique key is its name, and reports whether that was taken.
+func enqueueUnique(t *testing.T, pub *publisher.Publisher, name string) (duplicate bool) {
+	t.Helper()
+	enqueued, err := jobs.Define[noteArgs]("note", nil, jobs.Config{}).Enqueue(t.Context(), pub, noteArgs{name}, jobs.Options{UniqueKey: name})
+	require.NoError(t, err)
+	return enqueued.Duplicate
+}
+
+// burst runs the jobs that are due, with a yearly schedule, and returns their names.
+func burst(t *testing.T, db *testdb.DB) []string {
+	t.Helper()
+	var ran notes
+	job := jobs.Define("note", func(_ context.Context, args noteArgs) error {
+		ran.add(args.Name)
+		return nil
+	}, jobs.Config{})
+	yearly := job.Periodic(jobs.Schedule{Cron: "@yearly"}, func(time.Time) noteArgs { return noteArgs{"tick"} })
+	worker, err := jobs.NewWorker(db.Pool, []jobs.Definition{yearly}, jobs.WorkerConfig{PollInterval: poll}, nil)
+	require.NoError(t, err)
+	require.NoError(t, worker.Burst(t.Context()))
+	return ran.all()
+}
+
+// fillJobs leaves a schedule, a unique job that is done, and one that is waiting.
+func fillJobs(t *testing.T, db *testdb.DB, pub *publisher.Publisher) {
+	t.Helper()
+	enqueueUnique(t, pub, "done")
+	require.Equal(t, []string{"done"}, burst(t, db))
+	enqueueUnique(t, pub, "waiting")
+}
+
+func drainJobs(t *testing.T, db *testdb.DB) {
+	t.Helper()
+	pub := newPublisher(t, db.Pool, publisher.Config{})
+	assert.True(t, enqueueUnique(t, pub, "waiting"), "a waiting job holds its key")
+	assert.False(t, enqueueUnique(t, pub, "done"), "a finished job has freed its key")
+	assert.ElementsMatch(t, []string{"waiting", "done", "tick"}, burst(t, db))
+}

@@ -1,0 +1,83 @@
+package kafka_test
+
+import (
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/watermill-outbox/outbox/test/internal/kafkatest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+)
+
+func TestOrderSurvivesBrokerFaults(t *testing.T) {
+	t.Parallel()
+	for _, fault := range []*kerr.Error{kerr.NotEnoughReplicas, kerr.RequestTimedOut, kerr.NotLeaderForPartition, kerr.UnknownServerError} {
+		t.Run(fault.Message, func(t *testing.T) {
+			t.Parallel()
+			db, cluster := testdb.New(t), kafkatest.Start(t, kfake.SeedTopics(partitions, "t"))
+			var unsafe atomic.Bool
+			faults := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: fault, Count: 6, When: func(r kmsg.Request) bool {
+				if produce, ok := r.(*kmsg.ProduceRequest); !ok || produce.Acks != -1 {
+					unsafe.Store(true)
+				}
+				return true
+			}})
+			db.Exec(`select outbox.publish('t', i::text, key => 'k') from generate_series(1, 3) i`)
+			forward(t, db, cluster.Brokers, "")
+			db.AwaitDrained()
+			require.Empty(t, forwardtest.DeadLetters(db))
+
+			var values []string
+			kafkatest.Read(t, cluster.Brokers, "t", func(r *kgo.Record) bool {
+				assert.Equal(t, "k", string(r.Key))
+				assert.GreaterOrEqual(t, r.ProducerID, int64(0), "the producer is idempotent")
+				values = append(values, string(r.Value))
+				return string(r.Value) != "3"
+			})
+			assert.Equal(t, []string{"1", "2", "3"}, slices.Compact(values))
+			assert.Equal(t, 6, faults.Hits())
+			assert.False(t, unsafe.Load(), "every request asks for all replicas")
+		})
+	}
+}
+
+func TestDownAtTheStartAndAgainLater(t *testing.T) {
+	t.Parallel()
+	db, cluster := testdb.New(t), kafkatest.Start(t, kfake.SeedTopics(partitions, "t"))
+	for round := range 2 {
+		cluster.Stop()
+		db.Exec(`select outbox.publish('t', i::text, key => i::text) from generate_series(1, 100) i`)
+		if round == 0 {
+			forward(t, db, cluster.Brokers, "")
+		}
+		forwardtest.AwaitError(db, 99, `parked until destination "sink" recovers`)
+		cluster.Start()
+		db.AwaitDrained()
+	}
+	assert.Empty(t, forwardtest.DeadLetters(db))
+	assert.Len(t, read(t, cluster.Brokers, "t", 200), 200)
+}
+
+func TestAMissingTopicHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	db, cluster := testdb.New(t), kafkatest.Start(t, kfake.SeedTopics(1, "present"))
+	db.Exec(`select outbox.publish('missing', '') from generate_series(1, 200)`)
+	db.Exec(`select outbox.publish('present', '') from generate_series(1, 200)`)
+	forward(t, db, cluster.Brokers, "")
+	read(t, cluster.Brokers, "present", 200)
+	forwardtest.AwaitError(db, 199, `parked until destination "sink" accepts topic "missing"`)
+
+	require.NoError(t, cluster.CreateTopic("missing", 1, nil))
+	db.AwaitDrained()
+	assert.Empty(t, forwardtest.DeadLetters(db))
+	read(t, cluster.Brokers, "missing", 200)
+}
