@@ -69,7 +69,7 @@ func TestMigrationsRunUnderOtherTools(t *testing.T) {
 				db.Exec(`select outbox.publish('t', 'the payload', key => 'k', uuid => 'u')`)
 				searchesWork := func() {
 					for _, filter := range [][]string{{"--key", "k"}, {"--uuid", "u"}} {
-						assert.Contains(t, invoke(t, append([]string{"list", "--database-url", db.URL}, filter...)...).stdout, "the payload")
+						assert.Regexp(t, `t +k +u `, invoke(t, append([]string{"list", "--database-url", db.URL}, filter...)...).stdout)
 					}
 				}
 				searchesWork()
