@@ -148,14 +148,17 @@ func TestAnotherOutboxKeepsTheKey(t *testing.T) {
 		"intercepted": {Publisher: copying},
 		"copied":      {Publisher: decorated{pub, (*message.Message).CopyWithContext}},
 		"enveloped":   {Publisher: wmforwarder.NewPublisher(pub, wmforwarder.PublisherConfig{})},
-		"no context":  {Publisher: decorated{pub, (*message.Message).Copy}, KeyMetadata: "_outbox_key"},
+		"unrelated": {Publisher: decorated{pub, func(m *message.Message) *message.Message {
+			return message.NewMessageWithContext(m.Context(), "audit", []byte("audit"))
+		}}},
+		"no context": {Publisher: decorated{pub, (*message.Message).Copy}, KeyMetadata: "_outbox_key"},
 	} {
 		d.Name = name
 		routes = append(routes, forwarder.Route{Match: name, To: &d})
 		publish(from, name, name, "")
 	}
 	require.NoError(t, forwardtest.New(t, from, routes, forwarder.Config{}).Burst(t.Context()))
-	assert.Equal(t, []string{"bare", "copied", "enveloped", "intercepted", "no context", "transformed"},
+	assert.Equal(t, []string{"", "bare", "copied", "enveloped", "intercepted", "no context", "transformed"},
 		testdb.Column[string](other, `select key from outbox.messages order by key`))
 }
 

@@ -56,6 +56,13 @@ func TestAnInterceptCannotLoseAUniqueKeyOrTheTransaction(t *testing.T) {
 		"replacements":  mapping(rebuilt),
 		"a new context": mapping(func(m *message.Message) *message.Message { m = m.Copy(); m.SetContext(t.Context()); return m }),
 		"a new UUID":    oneByOne(func(m *message.Message) *message.Message { m.UUID += "-new"; return m }),
+		"a context in place": func(next message.Publisher, topic string, messages ...*message.Message) error {
+			messages[0].SetContext(t.Context())
+			if _, ok := next.(*publisher.Publisher); !ok {
+				return errors.New("next is of another type")
+			}
+			return next.Publish(topic, messages...)
+		},
 		"one at a time": oneByOne((*message.Message).Copy),
 		"an audit too": func(next message.Publisher, topic string, messages ...*message.Message) error {
 			return errors.Join(next.Publish("audit", messages...), next.Publish(topic, messages...))
@@ -87,4 +94,9 @@ func TestJobsThatAnInterceptMakesUnrecognisableAreRefused(t *testing.T) {
 	_, err := writeJob.EnqueueBatch(t.Context(), r.intercepted(oneByOne(rebuilt)), twoKeys)
 	assert.ErrorContains(t, err, "their unique keys are unknown")
 	assert.Zero(t, r.count("outbox.messages"))
+
+	_, err = writeJob.Enqueue(t.Context(), r.intercepted(func(next message.Publisher, topic string, messages ...*message.Message) error {
+		return errors.Join(next.Publish(topic, rebuilt(messages[0])), next.Publish(topic, messages...))
+	}), "", unique)
+	assert.ErrorContains(t, err, "their unique keys are unknown", "a job must not pass for a duplicate of its stand-in")
 }

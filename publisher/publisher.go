@@ -43,7 +43,7 @@ func NewSQL(db *sql.DB, config Config, logger watermill.LoggerAdapter) (*Publish
 }
 
 func newPublisher(home *handling.Home, config Config, logger watermill.LoggerAdapter) (*Publisher, error) {
-	core, err := publishing.New(home, publishing.Config(config), logger)
+	core, err := publishing.New(home, publishing.Config(config), logger, func(p *publishing.Publisher) message.Publisher { return (*Publisher)(p) })
 	if err != nil {
 		return nil, fmt.Errorf("publisher: %w", err)
 	}

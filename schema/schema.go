@@ -91,8 +91,8 @@ const patience = time.Minute
 // than this release is left as it is.
 //
 // It then changes the indexes of a large log, which can take minutes. The outbox works
-// without that, so if it waits for a minute behind another transaction, or the role may not
-// make the change, Migrate leaves it to a later call or to "outbox migrate".
+// without that, so if it waits for a minute behind another transaction, outlasts ctx's deadline
+// or fails, Migrate logs that, returns nil, and leaves it to a later call or to "outbox migrate".
 //
 // If ctx ends, what is done stays done, and the next call goes on from there.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, config Config) error {

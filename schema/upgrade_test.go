@@ -168,6 +168,10 @@ func TestStartUpGoesOnWithoutTheChangeOfIndexes(t *testing.T) {
 	}
 
 	holding(t, db, `select outbox.publish('t', '')`)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	require.NoError(t, schema.Migrate(ctx, db.Pool, schema.Config{}), "a deadline for start-up")
+
 	st, err := store.New("")
 	require.NoError(t, err)
 	var last string

@@ -3,48 +3,52 @@ package publishing
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-// call is one publish, and the publisher that an Intercept gets as next. What the caller
-// asked for stays here, so it holds whatever the Intercept does to the messages.
+// call is what the caller of one publish asked for. It holds whatever an Intercept then does
+// to the messages.
 type call struct {
-	publisher *Publisher
-	topic     string
-	messages  []*message.Message
-	unique    *uniqueJobs // or nil
+	topic  string
+	ctx    context.Context // of the first message
+	tx     handling.TxSource
+	mixed  error       // if the messages have no transaction in common
+	unique *uniqueJobs // or nil
 }
 
-func (c *call) run() error {
-	if intercept := c.publisher.config.Intercept; intercept != nil && len(c.messages) > 0 {
-		return intercept(c, c.topic, c.messages...)
+func newCall(topic string, messages []*message.Message) *call {
+	c := &call{topic: topic, ctx: context.Background()}
+	if messages[0] != nil {
+		c.ctx = messages[0].Context()
 	}
-	return c.Publish(c.topic, c.messages...)
+	c.tx, c.mixed = commonTx(messages, nil)
+	return c
 }
 
-func (c *call) Close() error { return nil }
-
-func (c *call) Publish(topic string, messages ...*message.Message) error {
-	if len(messages) == 0 {
-		return nil
+func (p *Publisher) run(c *call, messages []*message.Message) error {
+	intercept := p.config.Intercept
+	if intercept == nil {
+		return p.publish(c, c.topic, messages)
 	}
-	if err := c.publish(topic, messages); err != nil {
+	next := *p
+	next.config.Intercept, next.call = nil, c
+	return intercept(p.public(&next), c.topic, messages...)
+}
+
+func (p *Publisher) publish(c *call, topic string, messages []*message.Message) error {
+	if err := p.write(c, topic, messages); err != nil {
 		return fmt.Errorf("publisher: %w", err)
 	}
-	c.publisher.logger.Trace("Published to the outbox", watermill.LogFields{"topic": topic, "messages": len(messages)})
+	p.logger.Trace("Published to the outbox", watermill.LogFields{"topic": topic, "messages": len(messages)})
 	return nil
 }
 
-func (c *call) publish(topic string, messages []*message.Message) error {
-	p := c.publisher
+func (p *Publisher) write(c *call, topic string, messages []*message.Message) error {
 	rows, err := p.config.encode(topic, messages)
 	if err != nil {
 		return err
@@ -58,34 +62,28 @@ func (c *call) publish(topic string, messages []*message.Message) error {
 	write := func(ctx context.Context, conn store.Conn, options store.AppendOptions) error {
 		return p.store.Append(ctx, conn, topic, rows, options)
 	}
-	if c.unique != nil && strings.HasPrefix(topic, wire.JobPrefix) {
-		places, err := c.unique.find(messages, topic == c.topic)
+	if c.unique != nil && topic == c.topic {
+		places, err := c.unique.find(messages)
 		if err != nil {
 			return err
 		}
 		write = c.unique.writer(p.store, topic, rows, places)
 	}
-	return p.append(c.context(messages[0]), source, write)
-}
-
-// context is the message's own, or the caller's if it has none, as after Message.Copy.
-func (c *call) context(msg *message.Message) context.Context {
-	if ctx := msg.Context(); ctx != context.Background() || c.messages[0] == nil {
-		return ctx
+	ctx := messages[0].Context()
+	if ctx == context.Background() { // as after Message.Copy
+		ctx = c.ctx
 	}
-	return c.messages[0].Context()
+	return p.append(ctx, source, write)
 }
 
 // transaction returns the one that all the messages carry, or nil. A message whose context
 // says nothing of one is in the caller's.
 func (c *call) transaction(messages []*message.Message) (handling.TxSource, error) {
-	callers, mixed := commonTx(c.messages, nil)
-	common, err := commonTx(messages, callers)
 	// An Intercept may sort the messages of several transactions, but only by their contexts.
-	if mixed != nil && common == nil && !handling.DecidesTx(messages[0].Context()) && !slices.Contains(c.messages, messages[0]) {
-		return nil, mixed
+	if c.mixed != nil && messages[0].Context() == context.Background() {
+		return nil, c.mixed
 	}
-	return common, err
+	return commonTx(messages, c.tx)
 }
 
 // commonTx returns the transaction of all the messages, with a default for those whose

@@ -26,10 +26,12 @@ type Publisher struct {
 	home   *handling.Home
 	logger watermill.LoggerAdapter
 	bound  handling.TxSource // from In
+	call   *call             // set in the one that an Intercept gets as next
+	public func(*Publisher) message.Publisher
 }
 
-// New returns a Publisher on a database.
-func New(home *handling.Home, config Config, logger watermill.LoggerAdapter) (*Publisher, error) {
+// New returns a Publisher on a database. public gives it the type that users know.
+func New(home *handling.Home, config Config, logger watermill.LoggerAdapter, public func(*Publisher) message.Publisher) (*Publisher, error) {
 	config, err := config.resolve()
 	if err != nil {
 		return nil, err
@@ -41,7 +43,7 @@ func New(home *handling.Home, config Config, logger watermill.LoggerAdapter) (*P
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	return &Publisher{config: config, store: st, home: home, logger: logger}, nil
+	return &Publisher{config: config, store: st, home: home, logger: logger, public: public}, nil
 }
 
 // In returns a Publisher that is bound to a transaction.
@@ -53,13 +55,21 @@ func (p *Publisher) In(source handling.TxSource) *Publisher {
 
 // Publish appends messages to the log, by way of the configured Intercept.
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	return (&call{publisher: p, topic: topic, messages: withForwardedKeys(messages)}).run()
+	if len(messages) == 0 {
+		return nil
+	}
+	messages = withForwardedKeys(messages)
+	if p.call != nil {
+		return p.publish(p.call, topic, messages)
+	}
+	return p.run(newCall(topic, messages), messages)
 }
 
 // PublishUnique is Publish for jobs, each with a unique key or "". It returns an outcome for each.
 func (p *Publisher) PublishUnique(topic string, jobs []*message.Message, keys []string) ([]Outcome, error) {
-	c := &call{publisher: p, topic: topic, messages: jobs, unique: newUniqueJobs(jobs, keys)}
-	if err := c.run(); err != nil {
+	c := newCall(topic, jobs)
+	c.unique = newUniqueJobs(jobs, keys)
+	if err := p.run(c, jobs); err != nil {
 		return nil, err
 	}
 	return c.unique.outcomes, nil
@@ -73,7 +83,7 @@ func withForwardedKeys(messages []*message.Message) []*message.Message {
 		if msg == nil || outbox.Key(msg) != "" {
 			continue
 		}
-		if origin, ok := wire.OriginFrom(msg.Context()); ok && origin.Key != "" {
+		if origin, ok := wire.OriginFrom(msg.Context()); ok && origin.Key != "" && origin.Of(msg) {
 			if !cloned {
 				messages, cloned = slices.Clone(messages), true
 			}

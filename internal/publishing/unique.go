@@ -22,6 +22,8 @@ type uniqueJobs struct {
 	outcomes  []Outcome
 	byMessage map[*message.Message]int
 	byUUID    map[string]int
+	// passed is set once jobs have been recognised, and replaced once others were taken for them.
+	passed, replaced bool
 }
 
 // stranger is the place of a message that is none of the call's jobs.
@@ -36,8 +38,8 @@ func newUniqueJobs(jobs []*message.Message, keys []string) *uniqueJobs {
 }
 
 // find returns the place of each message among the jobs. An Intercept may pass on the job
-// itself, a copy with its UUID, or on the same topic a replacement for each, in order.
-func (u *uniqueJobs) find(messages []*message.Message, sameTopic bool) ([]int, error) {
+// itself, a copy with its UUID, or a replacement for each, in order.
+func (u *uniqueJobs) find(messages []*message.Message) ([]int, error) {
 	places, found := make([]int, len(messages)), false
 	for i, msg := range messages {
 		place, ok := u.byMessage[msg]
@@ -49,12 +51,13 @@ func (u *uniqueJobs) find(messages []*message.Message, sameTopic bool) ([]int, e
 		}
 		places[i] = place
 	}
-	if found || !sameTopic {
+	if u.passed = u.passed || found; u.passed && !u.replaced {
 		return places, nil
 	}
-	if len(messages) != len(u.keys) {
+	if u.passed || len(messages) != len(u.keys) {
 		return nil, errors.New("the Intercept changed both the number of jobs and their UUIDs, so their unique keys are unknown")
 	}
+	u.replaced = true
 	for i := range places {
 		places[i] = i
 	}

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -11,6 +12,18 @@ import (
 type Origin struct {
 	Key         string
 	PublishedAt time.Time
+	// UUID and Payload tell the message from others that are made with its context.
+	UUID    string
+	Payload []byte
+}
+
+// Of reports whether msg is the forwarded message: under another UUID, with another payload,
+// or in the envelope of Watermill's forwarder.
+func (o Origin) Of(msg *message.Message) bool {
+	if _, inner, ok := Unwrap(msg.Payload); ok && inner.UUID == o.UUID {
+		return true
+	}
+	return msg.UUID == o.UUID || bytes.Equal(msg.Payload, o.Payload)
 }
 
 type originKey struct{}

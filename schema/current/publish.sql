@@ -42,7 +42,18 @@ declare
     v_uuid    text := coalesce(uuid, gen_random_uuid()::text);
     -- A handler sees the key as this entry, so metadata copied from a message may hold it.
     v_key     text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
-    v_problem text := case
+    v_problem text;
+begin
+    -- The other options that Go carries in metadata, for a caller that passes that on.
+    if metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}' and jsonb_typeof(metadata) = 'object' then
+        if delay is null and run_at is null then
+            run_at := nullif(metadata ->> '_outbox_run_at', '');
+            delay := case when run_at is null then nullif(replace(metadata ->> '_outbox_delay', 'µs', 'us'), '') end;
+        end if;
+        max_attempts := coalesce(max_attempts, (metadata ->> '_outbox_max_attempts')::integer);
+        metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
+    end if;
+    v_problem := case
         when coalesce(topic, '') = '' then 'the topic is empty'
         when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
         when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
@@ -53,13 +64,10 @@ declare
         when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
             then 'metadata must be a JSON object whose values are strings'
         when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
-        when metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'
-            then 'give delay, run_at and max_attempts as parameters, not as _outbox_ entries of the metadata'
         when delay is not null and run_at is not null then 'give delay or run_at, not both'
         when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
         when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
     end;
-begin
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;

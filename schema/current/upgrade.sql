@@ -1,16 +1,29 @@
 -- How an installation changes while it is in use.
 
 -- try_lock_tables locks all the tables exclusively within the time, or none. Everyone who
--- wants one of them queues behind a waiting request, so that time is how long they stall.
+-- wants one of them queues behind it, so that time is how long they stall. It waits in the
+-- queue for the first only, and polls for the others: a wait while it holds one could close a
+-- circle, which PostgreSQL would break by failing somebody else's transaction.
 create function @schema@.try_lock_tables(p_tables text[], p_within interval) returns boolean
 language plpgsql set lock_timeout = 0 as $$
 declare
     v_deadline timestamptz := clock_timestamp() + p_within;
     v_table    text;
 begin
-    foreach v_table in array p_tables loop
-        perform set_config('lock_timeout', greatest(1, date_part('epoch', v_deadline - clock_timestamp()) * 1000)::integer::text, true);
-        execute format('lock table @schema@.%I in access exclusive mode', v_table);
+    perform set_config('lock_timeout', (date_part('epoch', p_within) * 1000)::integer::text, true);
+    execute format('lock table @schema@.%I in access exclusive mode', p_tables[1]);
+    foreach v_table in array p_tables[2:] loop
+        loop
+            begin
+                execute format('lock table @schema@.%I in access exclusive mode nowait', v_table);
+                exit;
+            exception when lock_not_available then
+                if clock_timestamp() >= v_deadline then
+                    raise;
+                end if;
+                perform pg_sleep(0.001);
+            end;
+        end loop;
     end loop;
     return true;
 exception when lock_not_available or deadlock_detected then
@@ -20,13 +33,17 @@ end $$;
 -- lock_tables tries until it has the tables, or has failed p_tries times. Between tries it
 -- lets the others work, and says what is in the way.
 create function @schema@.lock_tables(p_tables text[], p_tries integer default null) returns boolean
-language plpgsql as $$
+language plpgsql set lock_timeout = 0 as $$
 declare
     c_first   constant interval := '100 ms';
     c_longest constant interval := '500 ms';
     v_tries   integer := 0;
     v_within  interval;
 begin
+    -- Autovacuum gives way only to a longer wait than a try's. This one holds up no reader or writer.
+    if p_tries is null then
+        execute (select format('lock table %s in share update exclusive mode', string_agg(format('@schema@.%I', t), ', ')) from unnest(p_tables) t);
+    end if;
     loop
         v_tries := v_tries + 1;
         v_within := least(c_first + (v_tries - 1) * c_first / 4, c_longest);

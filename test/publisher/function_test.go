@@ -2,6 +2,9 @@ package publisher_test
 
 import (
 	"testing"
+	"time"
+
+	"github.com/watermill-outbox/outbox"
 
 	"github.com/stretchr/testify/require"
 
@@ -73,9 +76,7 @@ func TestSQLFunctionRefusesBadInputByName(t *testing.T) {
 		`'t', '', metadata => '{"n":["a"]}'`: "object whose values are strings",
 		"'t', '', metadata => jsonb_build_object('n', repeat('v', 65536))":          "metadata has",
 		"'t', '', metadata => jsonb_build_object('_outbox_key', repeat('k', 1025))": "key has 1025 bytes",
-		`'t', '', metadata => '{"_outbox_delay":"1h"}'`:                             "as parameters",
-		`'t', '', metadata => '{"_outbox_run_at":"2999-01-01T00:00:00Z"}'`:          "as parameters",
-		`'t', '', metadata => '{"_outbox_max_attempts":"1"}'`:                       "as parameters",
+		`'t', '', metadata => '{"_outbox_max_attempts":"0"}'`:                       "max_attempts 0",
 		`'t', '', metadata => '"text"'`:                                             "object whose values are strings",
 		"'t', '', delay => '1 s', run_at => now()":                                  "not both",
 		"'t', '', run_at => 'infinity'":                                             "due time",
@@ -94,4 +95,19 @@ func TestSQLFunctionTakesTheKeyFromMetadata(t *testing.T) {
 	db.Exec(`select outbox.publish('t', '', metadata => '{"_outbox_key": "copied", "a": "b"}'),
 		outbox.publish('t', '', key => 'given', metadata => '{"_outbox_key": "copied"}')`)
 	require.Equal(t, []string{`copied {"a": "b"}`, "given"}, testdb.Column[string](db, `select concat_ws(' ', key, metadata) from outbox.messages order by id`))
+}
+
+func TestSQLFunctionTakesTheOtherOptionsFromMetadata(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t)
+	for _, delay := range []time.Duration{90*time.Minute + 1500*time.Millisecond, 100 * time.Hour, 20 * time.Millisecond, 5 * time.Microsecond} {
+		msg := newMessage(delay.String())
+		outbox.SetDelay(msg, delay)
+		outbox.SetMaxAttempts(msg, 3)
+		db.Exec(`select outbox.publish('t', '', metadata => $1, uuid => $2)`, msg.Metadata, msg.UUID)
+		require.True(t, testdb.Value[bool](db, `select metadata is null and max_attempts = 3 and due_at - $2::interval between published_at - interval '10 s' and published_at + interval '10 s'
+			from outbox.messages where uuid = $1`, msg.UUID, delay), delay)
+	}
+	db.Exec(`select outbox.publish('t', '', metadata => '{"_outbox_run_at": "2999-01-01T00:00:00Z"}', uuid => 'timed')`)
+	require.True(t, testdb.Value[bool](db, `select due_at = '2999-01-01Z' from outbox.messages where uuid = 'timed'`))
 }

@@ -34,7 +34,7 @@ func (u Upgrade) changeIndexes(ctx context.Context, pool *pgxpool.Pool) error {
 		}
 		return err
 	})
-	if u.Patience > 0 && (errors.Is(err, errImpatient) || errors.Is(err, errNotOwner)) {
+	if u.Patience > 0 && err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		u.Report(fmt.Sprintf(`Leaving the change of the log's indexes to "outbox migrate" or a later call: %v`, err))
 		return nil
 	}

@@ -31,7 +31,7 @@ type Upgrade struct {
 	// Scripts holds every migration, oldest first.
 	Scripts []string
 	// Patience bounds each wait of an index change for another session. When it runs out,
-	// or if the role may not make the changes, they are left to a later Run. At 0, Run
+	// or if the changes fail in any other way, they are left to a later Run. At 0, Run
 	// makes them or fails.
 	Patience time.Duration
 	// Report takes a line of progress. Calls do not overlap.

@@ -11,7 +11,7 @@ import (
 )
 
 // LargeLog is a number of messages whose indexes a migration's script leaves alone.
-const LargeLog = 100_001
+const LargeLog = 50_001
 
 // MigrateTo applies the scripts of the migrations up to a version, and returns db.
 func (db *DB) MigrateTo(version int) *DB {

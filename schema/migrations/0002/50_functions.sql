@@ -363,6 +363,7 @@ end $$;
 CREATE OR REPLACE FUNCTION @schema@.lock_tables(p_tables text[], p_tries integer DEFAULT NULL::integer)
  RETURNS boolean
  LANGUAGE plpgsql
+ SET lock_timeout TO '0'
 AS $$
 declare
     c_first   constant interval := '100 ms';
@@ -370,6 +371,10 @@ declare
     v_tries   integer := 0;
     v_within  interval;
 begin
+    -- Autovacuum gives way only to a longer wait than a try's. This one holds up no reader or writer.
+    if p_tries is null then
+        execute (select format('lock table %s in share update exclusive mode', string_agg(format('@schema@.%I', t), ', ')) from unnest(p_tables) t);
+    end if;
     loop
         v_tries := v_tries + 1;
         v_within := least(c_first + (v_tries - 1) * c_first / 4, c_longest);
@@ -448,7 +453,18 @@ declare
     v_uuid    text := coalesce(uuid, gen_random_uuid()::text);
     -- A handler sees the key as this entry, so metadata copied from a message may hold it.
     v_key     text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
-    v_problem text := case
+    v_problem text;
+begin
+    -- The other options that Go carries in metadata, for a caller that passes that on.
+    if metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}' and jsonb_typeof(metadata) = 'object' then
+        if delay is null and run_at is null then
+            run_at := nullif(metadata ->> '_outbox_run_at', '');
+            delay := case when run_at is null then nullif(replace(metadata ->> '_outbox_delay', 'µs', 'us'), '') end;
+        end if;
+        max_attempts := coalesce(max_attempts, (metadata ->> '_outbox_max_attempts')::integer);
+        metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
+    end if;
+    v_problem := case
         when coalesce(topic, '') = '' then 'the topic is empty'
         when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
         when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
@@ -459,13 +475,10 @@ declare
         when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
             then 'metadata must be a JSON object whose values are strings'
         when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
-        when metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'
-            then 'give delay, run_at and max_attempts as parameters, not as _outbox_ entries of the metadata'
         when delay is not null and run_at is not null then 'give delay or run_at, not both'
         when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
         when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
     end;
-begin
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;
@@ -622,9 +635,20 @@ declare
     v_deadline timestamptz := clock_timestamp() + p_within;
     v_table    text;
 begin
-    foreach v_table in array p_tables loop
-        perform set_config('lock_timeout', greatest(1, date_part('epoch', v_deadline - clock_timestamp()) * 1000)::integer::text, true);
-        execute format('lock table @schema@.%I in access exclusive mode', v_table);
+    perform set_config('lock_timeout', (date_part('epoch', p_within) * 1000)::integer::text, true);
+    execute format('lock table @schema@.%I in access exclusive mode', p_tables[1]);
+    foreach v_table in array p_tables[2:] loop
+        loop
+            begin
+                execute format('lock table @schema@.%I in access exclusive mode nowait', v_table);
+                exit;
+            exception when lock_not_available then
+                if clock_timestamp() >= v_deadline then
+                    raise;
+                end if;
+                perform pg_sleep(0.001);
+            end;
+        end loop;
     end loop;
     return true;
 exception when lock_not_available or deadlock_detected then

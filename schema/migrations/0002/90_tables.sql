@@ -2,8 +2,8 @@
 do $$
 declare
     -- Publishers wait while the indexes are built here, so only a small log is worth it.
-    c_rows  constant integer := 100000;
-    c_bytes constant bigint := 64 * 1024 * 1024;
+    c_rows  constant integer := 50000;
+    c_bytes constant bigint := 16 * 1024 * 1024;
     c_tries constant integer := 4;
     v_whole     boolean := false;
     v_statement text;
