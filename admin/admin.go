@@ -94,7 +94,7 @@ func (a *Admin) inspect(ctx context.Context, read func(*operator.Inspection) err
 // search is inspect, cut off at SearchTimeout.
 func (a *Admin) search(ctx context.Context, read func(*operator.Inspection) error) error {
 	err := a.store.Inspect(ctx, a.pool, a.searchTimeout, read)
-	if operator.IsCutOff(err) && ctx.Err() == nil {
+	if store.IsCutOff(err) && ctx.Err() == nil {
 		return refuse(ErrTimeout, "the search was cut off after %v: narrow it by state, group, topic, key or UUID", a.searchTimeout)
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/store/operator"
@@ -96,10 +97,7 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 	if c.OlderThan != nil && *c.OlderThan < 0 {
 		return refuse(ErrInvalid, "the age %v is negative", *c.OlderThan)
 	}
-	var (
-		cutoff time.Time // zero if messages are kept for ever
-		subs   []operator.SubscriptionRow
-	)
+	var cutoff time.Time // zero if messages are kept for ever
 	err := a.inspect(ctx, func(in *operator.Inspection) error {
 		stored, err := in.Periods(ctx)
 		if err != nil {
@@ -114,20 +112,16 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 		case age != nil:
 			cutoff = in.Now.Add(-*age)
 		}
-		subs, err = in.Subscriptions(ctx, "", "")
-		return err
+		return nil
 	})
 	if err != nil {
 		return err
 	}
 
 	if c.Dead {
-		for _, sub := range subs {
-			search := operator.Search{State: string(Dead), FailedBefore: cutoff}
-			err := a.mendSubscription(ctx, sub, search, a.store.DiscardDead, options, &cleaned.DeadLetters)
-			if err != nil && !operator.IsSubscriptionGone(err) {
-				return err
-			}
+		search := operator.Search{State: string(Dead), FailedBefore: cutoff}
+		if _, cleaned.DeadLetters, err = a.mendAll(ctx, search, a.discardDeadUnlessGone, options); err != nil {
+			return err
 		}
 	}
 	countIn := func(counter *int64) func(int64) {
@@ -149,4 +143,12 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 		_, err = a.store.PruneUniqueJobs(ctx, a.pool)
 	}
 	return err
+}
+
+func (a *Admin) discardDeadUnlessGone(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error) {
+	n, err := a.store.DiscardDead(ctx, pool, subscription, ids)
+	if operator.IsSubscriptionGone(err) {
+		return 0, nil
+	}
+	return n, err
 }

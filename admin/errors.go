@@ -40,6 +40,8 @@ func failure(action string, err error) error {
 	}
 	if operator.IsSubscriptionGone(err) {
 		err = refuse(ErrNotFound, "the subscription was deleted meanwhile")
+	} else if operator.IsReshaping(err) {
+		err = refuse(ErrConflict, "a replay or change of mode of the subscription is not finished: if it was interrupted, resume the subscription, and its workers finish it")
 	}
 	return fmt.Errorf("admin: %s: %w", action, err)
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
 
-// mendBatch is how many deliveries change under one hold of a subscription's lock.
-const mendBatch = 1000
-
 // Requeue gives the dead letters that a filter selects a full set of attempts, and
 // returns how many. One that blocks its key stays first in it. One that did not block
 // joins the end of its key, and several of those keep their publish order.
@@ -77,79 +74,58 @@ func (a *Admin) mend(ctx context.Context, filter Filter, options Options, m mend
 	}
 	m.narrow(&search)
 
-	subs, err := a.affected(ctx, search)
+	var subs []operator.SubscriptionRow
+	err = a.inspect(ctx, func(in *operator.Inspection) (err error) {
+		subs, err = subscriptionsOf(ctx, in, Ref{search.Group, search.Pattern})
+		return err
+	})
 	if err != nil {
 		return 0, err
 	}
 	if m.single && len(subs) > 1 {
-		return 0, refuse(ErrInvalid, "this selects messages in %d subscriptions (%s): name one by its group and pattern", len(subs), names(subs))
+		if subs, err = a.affected(ctx, search, subs); err != nil || len(subs) == 0 {
+			return 0, err
+		}
+		if len(subs) > 1 {
+			return 0, refuse(ErrInvalid, "this selects messages in %d subscriptions (%s): name one by its group and pattern", len(subs), names(subs))
+		}
 	}
-	var total int64
+	if m.single && len(subs) == 1 {
+		search.Subscription = subs[0].ID
+	}
+
+	changed, total, err := a.mendAll(ctx, search, m.apply, options)
 	for _, sub := range subs {
-		before := total
-		err := a.mendSubscription(ctx, sub, search, m.apply, options, &total)
-		if total > before && !options.DryRun {
-			a.log(m.past+" messages", sub, watermill.LogFields{"messages": total - before})
-		}
-		if err != nil {
-			return total, err
+		if changed[sub.ID] > 0 && !options.DryRun {
+			a.log(m.past+" messages", sub, watermill.LogFields{"messages": changed[sub.ID]})
 		}
 	}
-	return total, nil
+	return total, err
 }
 
-// affected lists the subscriptions in which a search finds anything.
-func (a *Admin) affected(ctx context.Context, search operator.Search) (affected []operator.SubscriptionRow, err error) {
-	err = a.inspect(ctx, func(in *operator.Inspection) error {
-		subs, err := subscriptionsOf(ctx, in, Ref{search.Group, search.Pattern})
-		if err != nil {
-			return err
-		}
-		for _, sub := range subs {
-			search.Subscription, search.Limit = sub.ID, 1
-			ids, err := in.Find(ctx, search)
-			if err != nil {
+// affected narrows subscriptions to those in which a search finds anything.
+func (a *Admin) affected(ctx context.Context, search operator.Search, subs []operator.SubscriptionRow) ([]operator.SubscriptionRow, error) {
+	found, _, err := a.mendAll(ctx, search, nil, Options{DryRun: true})
+	return slices.DeleteFunc(subs, func(sub operator.SubscriptionRow) bool { return found[sub.ID] == 0 }), err
+}
+
+// mendAll applies a change to what a search selects, and counts it by subscription and in all. It
+// finds each batch without the lock, and apply checks it again under the lock.
+func (a *Admin) mendAll(
+	ctx context.Context, search operator.Search, apply operator.Mend, options Options,
+) (changed map[int32]int64, total int64, err error) {
+	changed = map[int32]int64{}
+	err = a.walk(ctx, search, func(subscription int32, ids []int64) (err error) {
+		n := int64(len(ids))
+		if !options.DryRun {
+			if n, err = apply(ctx, a.pool, subscription, ids); err != nil {
 				return err
 			}
-			if len(ids) > 0 {
-				affected = append(affected, sub)
-			}
 		}
+		changed[subscription] += n
+		total += n
+		options.report(total)
 		return nil
 	})
-	return affected, err
-}
-
-// mendSubscription walks the ids once, so a message that dies again is not requeued again.
-// It finds each batch without the lock, and apply checks it again under the lock.
-func (a *Admin) mendSubscription(
-	ctx context.Context, sub operator.SubscriptionRow, search operator.Search, apply operator.Mend, options Options, total *int64,
-) error {
-	search.Subscription, search.Limit = sub.ID, mendBatch
-	for {
-		var ids []int64
-		err := a.inspect(ctx, func(in *operator.Inspection) (err error) {
-			ids, err = in.Find(ctx, search)
-			return err
-		})
-		if err != nil || len(ids) == 0 {
-			return err
-		}
-		changed := int64(len(ids))
-		if !options.DryRun {
-			if changed, err = apply(ctx, a.pool, sub.ID, ids); err != nil {
-				return err
-			}
-		}
-		*total += changed
-		options.report(*total)
-		if len(ids) < mendBatch {
-			return nil
-		}
-		if search.Ascending {
-			search.After = ids[len(ids)-1]
-		} else {
-			search.Before = ids[len(ids)-1]
-		}
-	}
+	return changed, total, err
 }

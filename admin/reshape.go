@@ -3,8 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -14,13 +12,10 @@ import (
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-const (
-	vacancyPoll   = 50 * time.Millisecond
-	resumeTimeout = 30 * time.Second
-)
-
 // DeleteSubscription deletes a subscription, and returns the number of unfinished messages
 // that it gave up. Like Replay, it first waits for the handlers that are running.
+//
+// If it is interrupted after that, the subscription stays unusable until it is called again.
 //
 // Stop its subscribers first: they fail until they restart, and then create it anew.
 // Messages that no other subscription matches become [Unsubscribed].
@@ -38,7 +33,7 @@ func (a *Admin) DeleteSubscription(ctx context.Context, ref Ref, options Options
 	if err != nil || options.DryRun {
 		return unfinished, failure(action, err)
 	}
-	if err := a.whileVacant(ctx, sub, func() (bool, error) { return a.store.Unsubscribe(ctx, a.pool, sub.ID) }); err != nil {
+	if err := a.whileVacant(ctx, sub, options, func() (bool, error) { return a.store.Unsubscribe(ctx, a.pool, sub.ID) }); err != nil {
 		return 0, failure(action, err)
 	}
 	a.log("Deleted a subscription", sub, watermill.LogFields{"unfinished_messages": unfinished})
@@ -95,7 +90,7 @@ func (a *Admin) change(ctx context.Context, ref Ref, change Change, options Opti
 	}
 	done, err := try()
 	if err == nil && !done {
-		err = a.whileVacant(ctx, row, try)
+		err = a.whileVacant(ctx, row, options, try)
 	}
 	switch {
 	case operator.IsNameTaken(err):
@@ -160,9 +155,10 @@ type Replayed struct {
 // Replay moves a subscription's cursor back, so that it receives the retained messages
 // from a time on again, in key order and with fresh attempts, dead letters included.
 //
-// It pauses the subscription, waits until no handler is running, makes the change in one
-// transaction, and resumes it unless it was paused before. If ctx ends during the wait,
-// nothing has changed.
+// It pauses the subscription, waits until no handler is running, makes the change in
+// short batches, and resumes it unless it was paused before. If ctx ends during the wait,
+// nothing has changed. If it ends later, the subscription's workers finish the change before
+// they run anything, so no handler sees half of it.
 func (a *Admin) Replay(ctx context.Context, ref Ref, replay Replay, options Options) (Replayed, error) {
 	replayed, err := a.replay(ctx, ref, replay, options)
 	return replayed, failure("replay", err)
@@ -201,7 +197,7 @@ func (a *Admin) replay(ctx context.Context, ref Ref, replay Replay, options Opti
 	if options.DryRun {
 		return replayed, nil
 	}
-	err = a.whileVacant(ctx, sub, func() (done bool, err error) {
+	err = a.whileVacant(ctx, sub, options, func() (done bool, err error) {
 		replayed.InboxRecords, done, err = a.store.Rewind(ctx, a.pool, sub.ID, extent.First, replay.ClearInbox, replay.From)
 		return done, err
 	})
@@ -210,34 +206,4 @@ func (a *Admin) replay(ctx context.Context, ref Ref, replay Replay, options Opti
 	}
 	a.log("Replaying a subscription", sub, watermill.LogFields{"from": replay.From, "messages": replayed.Messages, "inbox_records": replayed.InboxRecords})
 	return replayed, nil
-}
-
-// whileVacant pauses a subscription and repeats try until no lease is in its way.
-func (a *Admin) whileVacant(ctx context.Context, sub operator.SubscriptionRow, try func() (done bool, err error)) (err error) {
-	pausedHere, err := a.store.SetPaused(ctx, a.pool, sub.ID, true)
-	// A pause whose reply was lost may have happened.
-	if pausedHere || (err != nil && !sub.Paused) {
-		defer func() { err = errors.Join(err, a.endPause(ctx, sub)) }()
-	}
-	for err == nil {
-		var done bool
-		if done, err = try(); done || err != nil {
-			break
-		}
-		select {
-		case <-time.After(vacancyPoll):
-		case <-ctx.Done():
-			err = fmt.Errorf("nothing was changed, as a worker still holds messages: %w", context.Cause(ctx))
-		}
-	}
-	return err
-}
-
-func (a *Admin) endPause(ctx context.Context, sub operator.SubscriptionRow) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)
-	defer cancel()
-	if _, err := a.store.SetPaused(ctx, a.pool, sub.ID, false); err != nil && !operator.IsSubscriptionGone(err) {
-		return fmt.Errorf("the subscription may be left paused, and needs a resume: %w", err)
-	}
-	return nil
 }

@@ -77,7 +77,7 @@ func (tr *tracer) measure(ctx context.Context, conn *pgx.Conn, query string, arg
 	}
 	// Retention shares the pool. It pages through the log at times of its own, and no
 	// delivery waits for it.
-	if strings.Contains(query, ".sweep_") {
+	if strings.Contains(query, ".tidy(") {
 		return
 	}
 	tr.mu.Lock()
@@ -108,7 +108,7 @@ func (tr *tracer) TraceBatchStart(ctx context.Context, conn *pgx.Conn, data pgx.
 	exchange := false
 	for _, query := range data.Batch.QueuedQueries {
 		tr.measure(ctx, conn, query.SQL, query.Arguments)
-		exchange = exchange || strings.Contains(query.SQL, ".exchange(") || strings.Contains(query.SQL, ".caught_up(")
+		exchange = exchange || strings.Contains(query.SQL, ".exchange(") || strings.Contains(query.SQL, ".survey(")
 	}
 	if exchange {
 		tr.exchanges.Add(1)

@@ -1,4 +1,4 @@
-// Package backoff computes waits between attempts.
+// Package backoff computes waits between attempts, and the size of the next one.
 package backoff
 
 import (

@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
-	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // Conn runs statements on a pool or in a transaction, of pgx or database/sql.
@@ -97,37 +96,6 @@ func arraysAsText(args []any) error {
 		args[i] = string(literal)
 	}
 	return nil
-}
-
-// ReadCommitted runs one statement in a transaction of its own at READ COMMITTED,
-// whatever the database's default, in one round trip. It scans the row into dest.
-func (s *Store) ReadCommitted(ctx context.Context, pool *pgxpool.Pool, query string, args []any, dest ...any) error {
-	return s.readCommittedWith(ctx, pool, query, args, func(statement *pgx.QueuedQuery) {
-		if len(dest) > 0 {
-			statement.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
-		}
-	})
-}
-
-// readCommittedWith lets read say what becomes of the statement's result. Even a mere
-// read of the log must come here: a serializable one would make publishers fail.
-func (s *Store) readCommittedWith(ctx context.Context, pool *pgxpool.Pool, query string, args []any, read func(*pgx.QueuedQuery)) error {
-	var batch pgx.Batch
-	batch.Queue("begin isolation level read committed")
-	read(batch.Queue(s.sql(query), args...))
-	batch.Queue("commit")
-	return s.Explain(pool.SendBatch(ctx, &batch).Close())
-}
-
-// scanApart scans a query's row, at READ COMMITTED if conn is a pgx pool. At SERIALIZABLE,
-// a read of the log could fail a publisher's transaction.
-func (s *Store) scanApart(ctx context.Context, conn Conn, query string, args []any, dest ...any) error {
-	if c, ok := conn.(pgxConn); ok {
-		if pool, ok := c.PgxQuerier.(*pgxpool.Pool); ok {
-			return s.ReadCommitted(ctx, pool, query, args, dest...)
-		}
-	}
-	return s.Explain(conn.QueryRow(ctx, s.sql(query), args...).Scan(dest...))
 }
 
 // databaseID tells databases apart, however they are reached. It survives restarts

@@ -19,6 +19,8 @@ type Exchange struct {
 	Notify    bool
 	// Admit is how many messages to read from the log, leased or not.
 	Admit int
+	// Patient overrides the server's statement_timeout: see Patiently.
+	Patient bool
 	wire.Results
 	wire.Demand
 }
@@ -30,8 +32,10 @@ type Reply struct {
 	Paused bool
 	// Yielded means that nothing was taken, to leave a backlog to another worker.
 	Yielded bool
-	// Claimed holds the newly leased messages, each lane in order.
+	// Claimed holds the newly leased messages, each lane in order. Fetch reads them.
 	Claimed []wire.Claimed
+	// Bytes is their size.
+	Bytes int64
 	// Stalled lists the deliveries that could not be given back yet.
 	Stalled []int64
 	// More means that the log has more to admit.
@@ -43,7 +47,7 @@ type Reply struct {
 }
 
 const exchangeQuery = `
-	select status, ids, attempts, suspicions, stalled, more, contended, wait_us from @schema@.exchange(
+	select status, ids, attempts, suspicions, bytes, stalled, more, contended, wait_us from @schema@.exchange(
 		p_subscription => $1::integer, p_serial => $2::boolean, p_dead_blocks => $3::boolean,
 		p_lease => $4::bigint, p_claim => $5::bigint, p_known => $6::bigint,
 		p_lease_time => $7::bigint * interval '1 microsecond', p_notify => $8::boolean,
@@ -67,13 +71,13 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		waitMicroseconds     *int64
 	)
 	acks, ackRuns := splitRuns(x.Acks)
-	err = s.ReadCommitted(ctx, pool, exchangeQuery, []any{
+	err = s.readCommittedWith(ctx, pool, x.Patient, exchangeQuery, []any{
 		sub.ID, sub.Serial, sub.DeadBlocks,
 		x.Lease, x.Claim, x.Known, Microseconds(x.LeaseTime), x.Notify,
 		x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Admit, x.Hungry,
 		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes,
-	}, &status, &ids, &attempts, &suspicions, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds)
+	}, scanInto([]any{&status, &ids, &attempts, &suspicions, &reply.Bytes, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds}))
 	if err != nil {
 		return Reply{}, err
 	}
@@ -87,7 +91,7 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 	for i := range attempts {
 		reply.Claimed[i].Attempts, reply.Claimed[i].Suspicion = int(attempts[i]), int(suspicions[i])
 	}
-	return reply, s.fetch(ctx, pool, ids, reply.Claimed)
+	return reply, nil
 }
 
 func untilDue(waitMicroseconds *int64) time.Duration {
@@ -98,22 +102,45 @@ func untilDue(waitMicroseconds *int64) time.Duration {
 	return time.Duration(max(min(*waitMicroseconds, longest.Microseconds()), 0)) * time.Microsecond
 }
 
-// Look returns those of the subscriptions that have nothing to admit, each with what an
-// exchange would give as NextDue. It writes nothing.
-func (s *Store) Look(ctx context.Context, pool *pgxpool.Pool, subscriptions []int32) (map[int32]time.Duration, error) {
+// Survey returns those of the subscriptions that have nothing to admit, each with what an
+// exchange would give as NextDue. If more is true, that holds only for a part of the log, and the
+// next call goes on from there.
+func (s *Store) Survey(ctx context.Context, pool *pgxpool.Pool, subscriptions []int32) (quiet map[int32]time.Duration, more bool, err error) {
 	var (
 		ids   []int32
 		waits []*int64
 	)
-	const query = `select array_agg(id), array_agg(wait_us) from @schema@.caught_up($1::integer[])`
-	if err := s.ReadCommitted(ctx, pool, query, []any{subscriptions}, &ids, &waits); err != nil {
-		return nil, err
+	const query = `select ids, waits_us, more from @schema@.survey($1::integer[])`
+	if err := s.Patiently(ctx, pool, query, []any{subscriptions}, &ids, &waits, &more); err != nil {
+		return nil, false, err
 	}
-	nextDue := make(map[int32]time.Duration, len(ids))
+	quiet = make(map[int32]time.Duration, len(ids))
 	for i, id := range ids {
-		nextDue[id] = untilDue(waits[i])
+		quiet[id] = untilDue(waits[i])
 	}
-	return nextDue, nil
+	return quiet, more, nil
+}
+
+// Renewal asks for a lease to last for Time from now.
+type Renewal struct {
+	Subscription int32
+	Lease, Known int64
+	Time         time.Duration
+}
+
+// Renew extends leases without an exchange, and returns the ids of those that it could.
+func (s *Store) Renew(ctx context.Context, pool *pgxpool.Pool, renewals []Renewal) (renewed []int64, err error) {
+	var (
+		subscriptions        []int32
+		leases, known, times []int64
+	)
+	for _, r := range renewals {
+		subscriptions, leases = append(subscriptions, r.Subscription), append(leases, r.Lease)
+		known, times = append(known, r.Known), append(times, Microseconds(r.Time))
+	}
+	const query = `select @schema@.renew($1::integer[], $2::bigint[], $3::bigint[], $4::bigint[])`
+	err = s.Patiently(ctx, pool, query, []any{subscriptions, leases, known, times}, &renewed)
+	return renewed, err
 }
 
 func encodeFailures(failures map[int64]wire.Failure) (string, error) {

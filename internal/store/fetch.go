@@ -11,16 +11,14 @@ import (
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-// fetch fills in the claimed messages. It runs after the exchange has committed, so a
-// worker that freezes while it reads holds no lock.
-func (s *Store) fetch(ctx context.Context, pool *pgxpool.Pool, ids []int64, claimed []wire.Claimed) error {
-	if len(ids) == 0 {
-		return nil
-	}
-	byID := make(map[int64]*wire.Claimed, len(ids))
+// Fetch fills in the messages that an exchange has leased. It comes after that has committed, so
+// a worker that freezes while it reads holds no lock, and a snapshot not for long.
+func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, claimed []wire.Claimed) error {
+	ids := make([]int64, len(claimed))
+	byID := make(map[int64]*wire.Claimed, len(claimed))
 	for i := range claimed {
 		claimed[i].Missing = true
-		byID[claimed[i].ID] = &claimed[i]
+		ids[i], byID[claimed[i].ID] = claimed[i].ID, &claimed[i]
 	}
 	var (
 		row    wire.Claimed
@@ -41,7 +39,7 @@ func (s *Store) fetch(ctx context.Context, pool *pgxpool.Pool, ids []int64, clai
 	const query = `
 		select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us
 		from @schema@.read_messages($1::bigint[], $2::bigint[])`
-	err := s.readCommittedWith(ctx, pool, query, []any{singles, runs}, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
+	err := s.readCommittedWith(ctx, pool, true, query, []any{singles, runs}, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
 	if err != nil {
 		return fmt.Errorf("read leased messages: %w", err)
 	}

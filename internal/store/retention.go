@@ -9,14 +9,14 @@ import (
 
 // Sweep is what a cleanup asks for. The SQL type sweep explains it.
 type Sweep struct {
-	OlderThan                         *time.Duration
-	Unsubscribed, Yield, Dry, DryDead bool
+	OlderThan                  *time.Duration
+	Unsubscribed, Dry, DryDead bool
 }
 
-const sweepRow = `row($1::bigint * interval '1 microsecond', $2::boolean, $3::boolean, $4::boolean, $5::boolean)`
+const sweepRow = `row($1::bigint * interval '1 microsecond', $2::boolean, false, $3::boolean, $4::boolean)`
 
 func (w Sweep) args(from any) []any {
-	return []any{nullMicroseconds(w.OlderThan), w.Unsubscribed, w.Yield, w.Dry, w.DryDead, from}
+	return []any{nullMicroseconds(w.OlderThan), w.Unsubscribed, w.Dry, w.DryDead, from}
 }
 
 func nullMicroseconds(d *time.Duration) *int64 {
@@ -26,16 +26,28 @@ func nullMicroseconds(d *time.Duration) *int64 {
 	return new(Microseconds(*d))
 }
 
+// Chore is one part of automatic retention.
+type Chore string
+
+// Chores lists them all.
+func Chores() []Chore { return []Chore{"messages", "inbox", "keys"} }
+
+// Tidy does the next batch of a chore, unless it is not due or another process is at it.
+func (s *Store) Tidy(ctx context.Context, pool *pgxpool.Pool, chore Chore) (deleted int64, more bool, err error) {
+	err = s.Patiently(ctx, pool, `select deleted, more from @schema@.tidy($1::text)`, []any{string(chore)}, &deleted, &more)
+	return deleted, more, err
+}
+
 // SweepMessages makes one pass over the old end of the log, and deletes what is finished.
 // It calls batch with the number that each batch deleted.
 func (s *Store) SweepMessages(ctx context.Context, pool *pgxpool.Pool, w Sweep, batch func(deleted int64)) error {
-	const query = `select deleted, resume from @schema@.sweep_messages(` + sweepRow + `, coalesce($6::bigint, 0))`
+	const query = `select deleted, resume from @schema@.sweep_messages(` + sweepRow + `, coalesce($5::bigint, 0))`
 	return sweep[int64](ctx, s, pool, query, w, batch)
 }
 
 // SweepInbox is SweepMessages for inbox records.
 func (s *Store) SweepInbox(ctx context.Context, pool *pgxpool.Pool, w Sweep, batch func(deleted int64)) error {
-	const query = `select deleted, resume from @schema@.sweep_inbox(` + sweepRow + `, $6::timestamptz)`
+	const query = `select deleted, resume from @schema@.sweep_inbox(` + sweepRow + `, $5::timestamptz)`
 	return sweep[time.Time](ctx, s, pool, query, w, batch)
 }
 
@@ -46,7 +58,7 @@ func sweep[Position any](ctx context.Context, s *Store, pool *pgxpool.Pool, quer
 			deleted int64
 			resume  *Position
 		)
-		if err := s.ReadCommitted(ctx, pool, query, w.args(from), &deleted, &resume); err != nil {
+		if err := s.Patiently(ctx, pool, query, w.args(from), &deleted, &resume); err != nil {
 			return err
 		}
 		batch(deleted)

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -67,6 +68,7 @@ const (
 	codeNoSchema   = "3F000"
 	codeNoTable    = "42P01"
 	codeNoFunction = "42883"
+	codeCancelled  = "57014"
 	codeMoved      = "OB001"
 	codeLeaseLost  = "OB004"
 )
@@ -79,6 +81,12 @@ func SQLState(err error) string {
 	}
 	return ""
 }
+
+// IsCutOff reports whether the server cancelled a statement.
+func IsCutOff(err error) bool { return SQLState(err) == codeCancelled }
+
+// IsTimeout reports whether a statement ran out of the server's time or the client's.
+func IsTimeout(err error) bool { return IsCutOff(err) || errors.Is(err, context.DeadlineExceeded) }
 
 func isMissing(err error) bool {
 	code := SQLState(err)

@@ -27,7 +27,13 @@ func (s *Store) Subscribe(ctx context.Context, pool *pgxpool.Pool, sub *Subscrip
 // CountMatching counts the retained messages that a pattern matches.
 func (s *Store) CountMatching(ctx context.Context, pool *pgxpool.Pool, pattern string) (int64, error) {
 	var n int64
-	err := s.ReadCommitted(ctx, pool, `select count(*) from @schema@.messages where @schema@.matches($1::text, topic)`, []any{pattern}, &n)
+	const query = `
+		select case
+			when topics is null then (select count(*) from @schema@.messages where @schema@.matches($1::text, topic))
+			else (select count(*) from unnest(topics) t, lateral (
+				select from @schema@.messages m where m.topic <> '' and m.topic = any (array[t]) order by m.topic, m.id offset 0) m) end
+		from @schema@.topics_of($1::text, 0, 1000) topics`
+	err := s.ReadCommitted(ctx, pool, query, []any{pattern}, &n)
 	return n, err
 }
 
@@ -38,10 +44,10 @@ func IsMoved(err error) bool { return SQLState(err) == codeMoved }
 // Adopt carries a subscription's cursor over to the cluster that it is now in. It
 // waits for the transactions that are publishing, and reads the log once.
 func (s *Store) Adopt(ctx context.Context, pool *pgxpool.Pool, subscription int32) error {
-	if err := s.ReadCommitted(ctx, pool, `select @schema@.adopt_cluster()`, nil); err != nil {
+	if err := s.Patiently(ctx, pool, `select @schema@.adopt_cluster()`, nil); err != nil {
 		return err
 	}
-	return s.ReadCommitted(ctx, pool, `select @schema@.adopt_cursor($1::integer)`, []any{subscription})
+	return s.Patiently(ctx, pool, `select @schema@.adopt_cursor($1::integer)`, []any{subscription})
 }
 
 // Listen makes a connection receive the wake-ups of a Store's Channel.

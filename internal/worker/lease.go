@@ -20,6 +20,12 @@ type lease struct {
 	// the expiry that the database keeps.
 	deadline time.Time
 	timer    *time.Timer
+	// late fires when the exchange that should have renewed the lease is overdue.
+	late *time.Timer
+	// fetching is true while the worker reads messages that it does not hold yet.
+	fetching bool
+	// failing is true once exchanges have failed so often that other workers should get the chance.
+	failing bool
 
 	// ctx is the parent of the messages' contexts.
 	ctx    context.Context
@@ -27,9 +33,9 @@ type lease struct {
 	values context.Context
 }
 
-func newLease(values context.Context, held *scheduler.Scheduler, expire func()) *lease {
-	l := &lease{id: rand.Int64(), held: held, values: values, timer: time.AfterFunc(time.Hour, expire)}
-	l.timer.Stop()
+func newLease(values context.Context, held *scheduler.Scheduler, expire, renew func()) *lease {
+	l := &lease{id: rand.Int64(), held: held, values: values, timer: time.AfterFunc(time.Hour, expire), late: time.AfterFunc(time.Hour, renew)}
+	l.stopTimers()
 	l.ctx, l.cancel = context.WithCancelCause(values)
 	return l
 }
@@ -39,10 +45,14 @@ func (l *lease) valid(now time.Time) bool { return now.Before(l.deadline) }
 // unconfirmed reports whether the database may have leased more than the worker knows.
 func (l *lease) unconfirmed() bool { return l.claim != l.known }
 
-// renewed notes a successful exchange.
-func (l *lease) renewed(deadline time.Time) {
-	l.known, l.deadline = l.claim, deadline
-	l.timer.Reset(time.Until(deadline))
+// extend notes that the database has renewed the lease for d, at some moment after sent.
+func (l *lease) extend(sent time.Time, d time.Duration) {
+	if deadline := sent.Add(d); deadline.After(l.deadline) {
+		l.deadline = deadline
+	}
+	left := time.Until(l.deadline)
+	l.timer.Reset(left)
+	l.late.Reset(left - d/2)
 }
 
 // resume lets messages start again after a lapse.
@@ -62,10 +72,15 @@ func (l *lease) lapse() {
 // restart takes a new id, after the database has deleted the empty lease.
 func (l *lease) restart() {
 	l.id, l.claim, l.known = rand.Int64(), 0, 0
-	l.timer.Stop()
+	l.stopTimers()
 }
 
 func (l *lease) end(cause error) {
-	l.timer.Stop()
+	l.stopTimers()
 	l.cancel(cause)
+}
+
+func (l *lease) stopTimers() {
+	l.timer.Stop()
+	l.late.Stop()
 }

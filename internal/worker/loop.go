@@ -1,42 +1,38 @@
 package worker
 
 import (
-	"context"
-	"errors"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
-
-	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
 )
 
-// An exchange gets a third of the lease, so that a silent connection leaves time for
-// another try, but no less than this.
-const minExchangeTimeout = 5 * time.Second
-
-// exchangeLoop runs until the worker has shut down cleanly, or ctx ends.
-func (w *Worker) exchangeLoop(ctx context.Context) {
+// exchangeLoop runs until the worker has shut down cleanly, or has been abandoned.
+func (w *Worker) exchangeLoop() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for ctx.Err() == nil {
+	for w.alive.Err() == nil {
 		w.stayIdle()
-		x, next, done := w.plan(time.Now())
+		now := time.Now()
+		w.mu.Lock()
+		next, due, done := w.plan(now)
+		w.mu.Unlock()
 		if done {
 			return
 		}
-		if x != nil {
-			w.exchange(ctx, x)
+		if due {
+			w.member.Turn(w.alive, w.exchange)
 			continue
 		}
-		timer.Reset(time.Until(next))
+		timer.Reset(next.Sub(now))
 		select {
 		case <-w.member.Wake():
 			w.timing.woken()
+		case <-w.member.Missed():
+			w.timing.pollAt = now
 		case <-w.kick:
 		case <-timer.C:
-		case <-ctx.Done():
+		case <-w.alive.Done():
 		}
 	}
 }
@@ -44,49 +40,44 @@ func (w *Worker) exchangeLoop(ctx context.Context) {
 // stayIdle puts off the exchange of an idle worker whose poll is due, if a look that it
 // shares with the other idle workers finds nothing for it.
 func (w *Worker) stayIdle() {
-	if t := &w.timing; t.idle && !time.Now().Before(t.pollAt) {
-		nextDue, caughtUp := w.member.Look(w.ctx, t.pollAt)
-		t.idle = caughtUp && t.rest(time.Now(), nextDue)
+	for t := &w.timing; t.idle && !time.Now().Before(t.pollAt) && !w.stopping(); {
+		select {
+		case seen := <-w.member.Look():
+			t.looked(time.Now(), seen)
+		case <-w.member.Wake():
+			t.woken()
+		case <-w.ctx.Done():
+		}
 	}
 }
 
-// plan returns the exchange to make now, or else when to plan again.
-func (w *Worker) plan(now time.Time) (x *store.Exchange, next time.Time, done bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// plan says whether an exchange is due, and if not, when to plan again. The caller holds w.mu.
+func (w *Worker) plan(now time.Time) (next time.Time, due, done bool) {
 	l, t := w.lease, &w.timing
-
 	if !now.Before(t.shedAt) {
 		l.held.Shed(now)
 		t.shedAt = now.Add(scheduler.Patience / 2)
 	}
-	demand := l.held.Demand()
-	if w.stopping() {
-		// With nothing known to be held, one try is enough to release a doubtful claim.
-		if l.held.Empty() && (!l.unconfirmed() || t.errors > 1) {
-			return nil, now, true
-		}
-		demand.Room = 0
+	// With nothing known to be held, one try is enough to release a doubtful claim.
+	if w.stopping() && l.held.Empty() && (!l.unconfirmed() || t.errors > 1) {
+		return now, false, true
 	}
+	next = w.nextExchange(now, w.demand().Room > 0)
+	due = !next.After(now)
+	if l.held.Waiting() > 0 {
+		next = earlier(next, t.shedAt)
+	}
+	return next, due, false
+}
 
-	next = w.nextExchange(now, demand.Room > 0)
-	if next.After(now) {
-		if l.held.Waiting() > 0 {
-			next = earlier(next, t.shedAt)
-		}
-		return nil, next, false
+// demand is the scheduler's, less what the database or the network would not manage in time.
+func (w *Worker) demand() wire.Demand {
+	d := w.lease.held.Demand()
+	d.Room, d.Bytes = min(d.Room, w.timing.portion.Most()), min(d.Bytes, w.link.budget)
+	if w.stopping() {
+		d.Room = 0
 	}
-	// This exchange sees whatever a wake-up that has already come would announce.
-	select {
-	case <-w.member.Wake():
-		t.woken()
-	default:
-	}
-	l.claim++
-	return &store.Exchange{
-		Lease: l.id, Claim: l.claim, Known: l.known, LeaseTime: w.config.Lease, Notify: !w.config.NoNotify,
-		Admit: t.admit(now, demand.Room), Results: l.held.Report(now), Demand: demand,
-	}, now, false
+	return d
 }
 
 func (w *Worker) nextExchange(now time.Time, room bool) time.Time {
@@ -116,67 +107,4 @@ func earlier(a, b time.Time) time.Time {
 		return a
 	}
 	return b
-}
-
-func (w *Worker) exchange(ctx context.Context, x *store.Exchange) {
-	sent := time.Now()
-	bounded, cancel := context.WithTimeout(ctx, max(w.config.Lease/renewals, minExchangeTimeout))
-	reply, err := w.store.Exchange(bounded, w.member.Pool(), w.sub, x)
-	cancel()
-
-	if store.IsMoved(err) {
-		w.logger.Info("The outbox has moved to another PostgreSQL cluster; adopting the cursor", nil)
-		if err = w.store.Adopt(w.ctx, w.member.Pool(), w.sub.ID); err == nil {
-			return
-		}
-	}
-	if err != nil {
-		w.failed(err)
-		return
-	}
-	if w.timing.errors > 0 {
-		w.logger.Info("Exchanges with the database succeed again", nil)
-	}
-	now := time.Now()
-	w.timing.succeeded(sent, now, x, &reply)
-	w.apply(sent, now, &reply)
-}
-
-func (w *Worker) failed(err error) {
-	if errors.Is(err, context.DeadlineExceeded) {
-		// If one connection has gone silent, the others may have too.
-		w.member.Pool().Reset()
-	}
-	now := time.Now()
-	w.timing.failed(now)
-	if w.stopping() {
-		w.timing.retryAt = now.Add(firstErrorPause)
-	}
-	w.logger.Error("Exchange with the database failed", err, watermill.LogFields{"retry_in": w.timing.retryAt.Sub(now)})
-}
-
-func (w *Worker) apply(sent, now time.Time, reply *store.Reply) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	l := w.lease
-	if reply.Lost {
-		w.logger.Error("The lease was taken over; its messages will run again", handling.ErrLeaseLost, nil)
-		l.end(handling.ErrLeaseLost)
-		w.lease = w.newLease()
-		w.timing.woken()
-		return
-	}
-
-	l.renewed(sent.Add(w.config.Lease))
-	l.held.Confirm(now, reply.Stalled)
-	l.held.Add(now, l.claim, reply.Claimed)
-	switch {
-	case l.held.Empty():
-		l.restart()
-	case reply.Paused || w.stopping():
-		l.held.GiveBackAll()
-	default:
-		l.resume()
-		w.startSlots()
-	}
 }

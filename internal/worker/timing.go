@@ -5,6 +5,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/backoff"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/worker/hub"
 )
 
 const (
@@ -24,10 +25,19 @@ const (
 	quickRun = maxAdmit / 2
 	// boostFactor is how fast admission grows while the log yields too little that can run.
 	boostFactor = 2
+	// briskRun is the run of a lane from which its holder would soon admit it for itself.
+	briskRun = 50
 	// holdersShare is how much longer than a contended exchange took the next admission waits.
 	holdersShare = 2
 	// renewals is how often a lease is renewed within its time.
 	renewals = 3
+	// renewalTries is how often, within a lease's time, a renewal apart from the exchange is tried.
+	renewalTries = 20
+	// After so many timeouts in a row the exchange is small, and what remains cannot be divided:
+	// its results, or a takeover. It then overrides the server's statement_timeout.
+	patientAfter = 3
+	// toleratedErrors is how many exchanges in a row may fail before the lease is left to run out.
+	toleratedErrors = patientAfter
 
 	firstErrorPause = 100 * time.Millisecond
 	maxErrorPause   = 5 * time.Second
@@ -49,24 +59,38 @@ type timing struct {
 	// run yet, so that a worker gets past a blocked key's backlog in few exchanges.
 	boost  int
 	errors int // in a row
+	// portion bounds what an exchange admits and leases, after some have timed out. Results always
+	// go whole: the exchange that seemed to fail may have stored them, and freed their lanes.
+	portion  backoff.Portion
+	timeouts int // since the last success
 	// idle means that nothing is held, and nothing has turned up since polls were quick.
 	idle bool
 }
 
 func newTiming(pollInterval time.Duration) timing {
-	return timing{pollInterval: pollInterval, pollGap: quickPoll}
+	return timing{pollInterval: pollInterval, pollGap: pollInterval}
 }
 
 func (t *timing) woken() {
 	t.pollAt, t.pollGap, t.idle = time.Time{}, quickPoll, false
 }
 
+// slowDown skips the quick polls, unless the next exchange brings work.
+func (t *timing) slowDown() { t.pollGap = t.pollInterval }
+
 func (t *timing) admit(now time.Time, room int) int {
 	if room == 0 || now.Before(t.admitAt) {
 		return 0
 	}
-	return max(room, t.boost)
+	return min(max(room, t.boost), t.portion.Most())
 }
+
+func (t *timing) timedOut(x *store.Exchange) {
+	t.timeouts++
+	t.portion.Shrink(max(x.Room, x.Admit, len(x.Acks)+len(x.GivenBack)))
+}
+
+func (t *timing) patient() bool { return t.timeouts >= patientAfter }
 
 func (t *timing) failed(now time.Time) {
 	t.errors++
@@ -75,7 +99,8 @@ func (t *timing) failed(now time.Time) {
 }
 
 func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.Reply) {
-	t.errors, t.idle = 0, false
+	t.errors, t.timeouts, t.idle = 0, 0, false
+	t.portion.Grow()
 	t.flushAt = now.Add(linger)
 	t.renewAt = sent.Add(x.LeaseTime / renewals)
 	if len(reply.Stalled) > 0 {
@@ -95,7 +120,7 @@ func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.
 	}
 	if len(reply.Claimed) > 0 {
 		t.pollGap = quickPoll
-	} else if x.Claim == 1 && x.Admit > 0 && !reply.More && !reply.Paused && t.pollGap >= t.pollInterval && t.rest(now, reply.NextDue) {
+	} else if x.Claim == 1 && x.Admit > 0 && !reply.More && t.pollGap >= t.pollInterval && t.rest(now, reply.NextDue) {
 		return
 	}
 	wait := min(t.pollGap, t.pollInterval)
@@ -124,6 +149,13 @@ func (t *timing) rest(now time.Time, nextDue time.Duration) bool {
 	return t.idle
 }
 
+// looked takes the place of an idle worker's exchange, if it found nothing.
+func (t *timing) looked(now time.Time, seen hub.Sighting) {
+	if t.idle = seen.Quiet && t.rest(now, seen.NextDue); t.idle {
+		t.pollAt = earlier(t.pollAt, now.Add(seen.Again))
+	}
+}
+
 func (t *timing) afterAdmission(now time.Time, took time.Duration, x *store.Exchange, reply *store.Reply) {
 	t.boost = 0
 	keepsUp := reply.Contended && x.Run >= quickRun // so nothing needs to overtake
@@ -131,8 +163,8 @@ func (t *timing) afterAdmission(now time.Time, took time.Duration, x *store.Exch
 		t.boost = min(boostFactor*x.Admit, maxAdmit)
 	}
 	// A message that queues behind a held lane costs twice the writes of one that its
-	// holder admits for itself. Leave the holder most of the time to do so.
-	if reply.More && reply.Contended {
+	// holder admits for itself. Leave the holder most of the time to do so, if it is quick.
+	if reply.More && reply.Contended && x.Run >= briskRun {
 		t.admitAt = now.Add(min(holdersShare*took, t.pollInterval))
 	}
 }

@@ -46,6 +46,7 @@ func claimed(n int) []wire.Claimed { return make([]wire.Claimed, n) }
 
 func TestPollsSlowDownUntilTheyFallOnTheBeat(t *testing.T) {
 	c := newClocked()
+	c.woken()
 	for want := quickPoll; want < interval; want *= 2 {
 		_, wait := c.exchange(room, store.Reply{})
 		require.Equal(t, want, wait)
@@ -66,12 +67,11 @@ func TestWorkAndDueTimesBringThePollForward(t *testing.T) {
 		reply store.Reply
 		want  time.Duration
 	}{
-		"work":             {store.Reply{Claimed: claimed(1)}, quickPoll},
-		"more in the log":  {store.Reply{More: true}, 0},
-		"due soon":         {store.Reply{NextDue: 70 * time.Millisecond}, 70 * time.Millisecond},
-		"due, but locked":  {store.Reply{NextDue: time.Nanosecond}, quickPoll},
-		"left to another":  {store.Reply{Yielded: true, More: true}, yieldPause},
-		"paused, not idle": {store.Reply{Paused: true}, interval},
+		"work":            {store.Reply{Claimed: claimed(1)}, quickPoll},
+		"more in the log": {store.Reply{More: true}, 0},
+		"due soon":        {store.Reply{NextDue: 70 * time.Millisecond}, 70 * time.Millisecond},
+		"due, but locked": {store.Reply{NextDue: time.Nanosecond}, quickPoll},
+		"left to another": {store.Reply{Yielded: true, More: true}, yieldPause},
 	} {
 		slow := newClocked()
 		slow.pollGap = interval
@@ -94,7 +94,11 @@ func TestAdmissionGrowsWhileTheLogYieldsNothingToRun(t *testing.T) {
 
 func TestContentionLeavesTheLogToTheLanesHolder(t *testing.T) {
 	c := newClocked()
-	_, wait := c.exchange(room, store.Reply{More: true, Contended: true})
+	c.exchange(room, store.Reply{More: true, Contended: true})
+	assert.Equal(t, boostFactor*room.Room, c.admit(c.now, room.Room), "a slow holder is not waited for")
+
+	c = newClocked()
+	_, wait := c.exchange(wire.Demand{Room: 100, Run: briskRun}, store.Reply{More: true, Contended: true})
 	assert.Zero(t, c.admit(c.now, room.Room))
 	assert.LessOrEqual(t, wait, holdersShare*took)
 	assert.Equal(t, boostFactor*room.Room, c.admit(c.now.Add(holdersShare*took), room.Room), "slow handlers must be overtaken")

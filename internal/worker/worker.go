@@ -1,5 +1,5 @@
 // Package worker consumes one subscription. One goroutine exchanges with the database
-// (loop.go) at the moments that timing.go picks, and up to Concurrency others each hand out
+// (loop.go, exchange.go) at the moments that timing.go picks, and up to Concurrency others each hand out
 // a message and wait for its ack (deliver.go). Package scheduler keeps what they share.
 package worker
 
@@ -31,11 +31,15 @@ type Worker struct {
 	logger watermill.LoggerAdapter
 	member *hub.Member
 
-	ctx    context.Context // ends when shutdown begins
-	out    chan *message.Message
-	kick   chan struct{} // a message was settled
-	timing timing        // used by the exchange loop alone
-	slots  sync.WaitGroup
+	ctx context.Context // ends when shutdown begins
+	// Statements outlive ctx, since one that is cut short may commit all the same.
+	alive   context.Context
+	abandon context.CancelFunc
+	out     chan *message.Message
+	kick    chan struct{} // a message was settled
+	timing  timing        // used by the exchange loop alone
+	link    link          // likewise
+	slots   sync.WaitGroup
 
 	mu       sync.Mutex
 	lease    *lease
@@ -63,7 +67,9 @@ func New(
 		out:    make(chan *message.Message),
 		kick:   make(chan struct{}, 1),
 		timing: newTiming(config.PollInterval),
+		link:   link{budget: firstBudget},
 	}
+	w.alive, w.abandon = context.WithCancel(context.WithoutCancel(ctx))
 	w.lease = w.newLease()
 	return w, nil
 }
@@ -82,13 +88,11 @@ func (w *Worker) Run() {
 	defer close(w.out)
 	defer w.member.Leave()
 
-	// Statements outlive w.ctx: one cut short may commit all the same.
-	alive, abandon := context.WithCancel(context.WithoutCancel(w.ctx))
 	var watcher sync.WaitGroup
-	watcher.Go(func() { w.watchShutdown(alive, abandon) })
+	watcher.Go(w.watchShutdown)
 
-	w.exchangeLoop(alive)
-	abandon()
+	w.exchangeLoop()
+	w.abandon()
 	watcher.Wait()
 
 	w.mu.Lock()
@@ -98,19 +102,19 @@ func (w *Worker) Run() {
 	w.slots.Wait()
 	if unstored > 0 {
 		w.logger.Error("Shut down without storing some results; those messages run again when the lease expires",
-			alive.Err(), watermill.LogFields{"messages": unstored})
+			w.alive.Err(), watermill.LogFields{"messages": unstored})
 	}
 }
 
 // watchShutdown keeps the deadlines of a shutdown, even if the exchange loop is stuck
 // in a statement.
-func (w *Worker) watchShutdown(alive context.Context, abandon func()) {
+func (w *Worker) watchShutdown() {
 	<-w.ctx.Done()
 	w.update(func(l *lease) { l.held.GiveBackAll() })
-	if sleep(alive, w.config.ShutdownGrace) {
+	if sleep(w.alive, w.config.ShutdownGrace) {
 		w.update(func(l *lease) { l.cancel(handling.ErrShutdown) })
-		sleep(alive, unwindTime+flushTime)
-		abandon()
+		sleep(w.alive, unwindTime+flushTime)
+		w.abandon()
 	}
 }
 
@@ -132,7 +136,29 @@ func (w *Worker) signal() {
 func (w *Worker) stopping() bool { return w.ctx.Err() != nil }
 
 func (w *Worker) newLease() *lease {
-	return newLease(context.WithoutCancel(w.ctx), scheduler.New(w.config.Config), w.expire)
+	return newLease(context.WithoutCancel(w.ctx), scheduler.New(w.config.Config), w.expire, w.renew)
+}
+
+// renew keeps the lease while its exchange waits for a turn, or reads payloads.
+func (w *Worker) renew() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	l := w.lease
+	if l.failing || (l.held.Empty() && !l.fetching) {
+		return
+	}
+	renewal := store.Renewal{Subscription: w.sub.ID, Lease: l.id, Known: l.known, Time: w.config.Lease}
+	sent := time.Now()
+	w.mu.Unlock()
+	renewed := w.member.Renew(w.alive, renewal)
+	w.mu.Lock()
+	switch {
+	case w.lease.id != renewal.Lease || w.alive.Err() != nil:
+	case renewed:
+		l.extend(sent, w.config.Lease)
+	case l.valid(time.Now()):
+		l.late.Reset(w.config.Lease / renewalTries)
+	}
 }
 
 // expire runs when a lease's deadline may have passed without a renewal.

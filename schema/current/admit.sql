@@ -2,9 +2,10 @@
 
 -- admit moves the cursor past the next messages of the log, and gives each a delivery. It
 -- returns the ids that it has leased, in order, and their lanes. p_held lists the lanes
--- that any worker holds, and p_closed those of them to which this one may not add.
+-- in the leases, and p_closed those of them to which this worker may not add. p_spilled says
+-- whether other workers have more in the table holds.
 create function @schema@.admit(
-    s @schema@.subscriptions, w @schema@.request, p_held text[], p_closed text[],
+    s @schema@.subscriptions, inout w @schema@.request, p_held text[], p_closed text[], p_spilled boolean,
     out ids bigint[], out lanes text[], out more boolean, out contended boolean
 )
 language plpgsql as $$
@@ -20,8 +21,9 @@ begin
     more := v_log.more;
     contended := false;
     if v_log.arrivals <> '{}' then
-        v_offer := @schema@.runnable(s, w.run, v_log.arrivals, p_closed);
+        v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         v_leased := @schema@.lease(s.id, w, v_offer.offers, v_offer.positions);
+        w := v_leased.w;
         ids := v_leased.ids;
         if cardinality(ids) = cardinality(v_log.arrivals) then
             lanes := v_offer.lanes;
@@ -40,10 +42,10 @@ begin
 end $$;
 
 -- runnable picks the arrivals that need not queue: those that are due, in a lane that is free
--- or ends in this worker's hands, and up to p_run of each lane. It returns them with their
+-- or ends in this worker's hands, and up to w.run of each lane. It returns them with their
 -- positions, and the lanes of all the arrivals.
 create function @schema@.runnable(
-    s @schema@.subscriptions, p_run integer, p_arrivals @schema@.arrival[], p_closed text[],
+    s @schema@.subscriptions, w @schema@.request, p_arrivals @schema@.arrival[], p_closed text[], p_spilled boolean,
     out offers @schema@.arrival[], out positions bigint[], out lanes text[]
 )
 language plpgsql as $$
@@ -62,8 +64,12 @@ begin
         v_blocked := v_blocked || array(
             select l from unnest(@schema@.maybe_parked(s.id, lanes)) l cross join lateral @schema@.parked_head(s.id, l));
     end if;
+    if p_spilled then
+        v_blocked := v_blocked || array(
+            select l from unnest(lanes) l where exists (select from @schema@.holds_in(s.id, l) h where h.lease_id <> w.lease offset 0));
+    end if;
 
-    if v_blocked = '{}' and v_latest <= v_now and v_longest <= p_run then
+    if v_blocked = '{}' and v_latest <= v_now and v_longest <= w.run then
         -- The usual case, which needs no sort.
         offers := p_arrivals;
         positions := array(select generate_series(s.last_position + 1, s.last_position + cardinality(p_arrivals)));
@@ -76,10 +82,10 @@ begin
         select * from (
             select a.*, case
                 when a.lane = '' then a.due_at <= v_now
-                else a.lane not in (select unnest(v_blocked))
-                    and bool_and(a.due_at <= v_now) over in_lane and row_number() over in_lane <= p_run
+                else bool_and(a.due_at <= v_now) over in_lane and row_number() over in_lane <= w.run
             end as runs
             from unnest(p_arrivals) with ordinality a
+            where a.lane not in (select unnest(v_blocked))
             window in_lane as (partition by a.lane order by a.ordinality rows unbounded preceding)
         ) judged
         where runs

@@ -3,23 +3,32 @@
 -- claim leases due deliveries, each with a run of its followers. It returns them so that
 -- each lane is in order, with their lanes and what is left of the request.
 create function @schema@.claim(
-    p_subscription integer, inout w @schema@.request,
+    s @schema@.subscriptions, inout w @schema@.request,
     out ids bigint[], out attempts integer[], out suspicions integer[], out lanes text[]
 )
 language plpgsql as $$
 #variable_conflict use_column
 declare
     c_new_share constant integer := 8; -- one in so many admissions is kept for new messages
+    v_first  record := @schema@.first_due(s);
     v_now    timestamptz := clock_timestamp();
     v_heads  integer;
     v_run    integer;
     v_offers @schema@.arrival[];
     v_leased record;
 begin
+    if (v_first.due_at <= v_now) is not true and not (w.suspect and exists (
+        select from @schema@.deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now)
+    ) then
+        ids := '{}';
+        return;
+    end if;
+
     -- Share the room among as many lanes as can run side by side.
     select count(*) into v_heads from (
         select from @schema@.deliveries
-        where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+        where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+          and (due_at, message_id) >= (v_first.due_at, v_first.id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
@@ -32,14 +41,15 @@ begin
         from (
             select * from (
                 select * from @schema@.deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
+                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
                 order by due_at, message_id
                 limit 1
                 for update skip locked) apart
             union all
             select * from (
                 select * from @schema@.deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                  and (due_at, message_id) >= (v_first.due_at, v_first.id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
@@ -52,7 +62,7 @@ begin
                 select *, bool_and(due_at <= v_now and suspicion < 2) over (rows unbounded preceding) as unbroken
                 from (
                     select * from @schema@.deliveries f
-                    where f.subscription_id = p_subscription and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
+                    where f.subscription_id = s.id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
                       and f.position > head.position
                     order by f.position
                     limit greatest(v_run - 1, 0)) behind
@@ -63,7 +73,7 @@ begin
         limit w.room
     ) offered;
 
-    v_leased := @schema@.lease(p_subscription, w, v_offers, null);
+    v_leased := @schema@.lease(s.id, w, v_offers, null);
     w := v_leased.w;
     ids := v_leased.ids;
     attempts := attempts[:cardinality(ids)];

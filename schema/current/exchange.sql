@@ -26,6 +26,7 @@ create function @schema@.exchange(
     out status text,     -- ok, paused, yielded, or lost: the lease is gone and nothing was done
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
+    out bytes bigint,    -- of all of them
     out stalled bigint[],
     out more boolean,    -- the log has more to admit
     out contended boolean, -- most of what was admitted had to queue behind held lanes
@@ -42,12 +43,16 @@ declare
     v_mine    @schema@.leases;
     v_others  @schema@.leases[] := '{}';
     v_theirs  text[] := '{}';
+    v_spilled boolean := false;
+    v_moved   integer := 0;
+    v_lanes   text[] := '{}'; -- of what this call leases
     v_looked  record;
     v_settled record;
     v_claimed record;
     v_new     record;
 begin
     ids := '{}';
+    bytes := 0;
     stalled := '{}';
     more := false;
     contended := false;
@@ -76,8 +81,20 @@ begin
         return;
     end if;
 
+    -- An operator who was interrupted has left this to the workers.
+    if s.reshape is not null then
+        if not s.paused then
+            perform @schema@.carry_on(s);
+        end if;
+        status := case when s.paused then 'paused' else 'ok' end;
+        more := not s.paused;
+        return;
+    end if;
+
     if v_mine.id is not null then
         v_settled := @schema@.settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_lanes);
+        v_mine := v_settled.l;
+        v_moved := v_settled.settled;
         stalled := v_settled.stalled;
         p_lanes := p_lanes || v_settled.stalled_lanes;
         p_full_lanes := p_full_lanes || v_settled.stalled_lanes;
@@ -86,7 +103,7 @@ begin
         end if;
     end if;
     if v_others <> '{}' then
-        v_theirs := @schema@.recover(v_others);
+        select r.lanes, r.spilled into v_theirs, v_spilled from @schema@.recover(v_others) r;
     end if;
 
     status := 'ok';
@@ -95,30 +112,33 @@ begin
     elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
-        if @schema@.next_due(s.id, w.lease, w.suspect) <= clock_timestamp() then
-            v_claimed := @schema@.claim(s.id, w);
-            w := v_claimed.w;
-            ids := v_claimed.ids;
-            attempts := v_claimed.attempts;
-            suspicions := v_claimed.suspicions;
-            p_lanes := p_lanes || v_claimed.lanes;
-        end if;
+        v_claimed := @schema@.claim(s, w);
+        w := v_claimed.w;
+        ids := v_claimed.ids;
+        attempts := v_claimed.attempts;
+        suspicions := v_claimed.suspicions;
+        v_lanes := v_lanes || v_claimed.lanes;
         if w.admit > 0 then
-            v_new := @schema@.admit(s, w, v_theirs || p_lanes, v_theirs || p_full_lanes);
+            v_new := @schema@.admit(s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes, v_spilled);
+            w := v_new.w;
             ids := ids || v_new.ids;
-            p_lanes := p_lanes || v_new.lanes;
+            v_lanes := v_lanes || v_new.lanes;
             more := v_new.more;
             contended := v_new.contended;
         end if;
+        bytes := p_bytes - w.bytes;
     end if;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
-        insert into @schema@.leases (subscription_id, id, claim, expires_at, hungry_until, lanes)
-        values (s.id, p_lease, p_claim, clock_timestamp() + p_lease_time,
-                case when p_hungry and ids <> '{}' then clock_timestamp() + c_hungry_for else v_mine.hungry_until end,
-                array(select distinct unnest(p_lanes)))
-        on conflict (subscription_id, id) do update
-        set claim = excluded.claim, expires_at = excluded.expires_at, hungry_until = excluded.hungry_until, lanes = excluded.lanes;
+        if v_mine.id is null then
+            select s.id, p_lease, '{}', 0, 0 into v_mine.subscription_id, v_mine.id, v_mine.ids, v_mine.spilled, v_mine.strained;
+        end if;
+        v_mine.claim := p_claim;
+        v_mine.expires_at := clock_timestamp() + p_lease_time;
+        if p_hungry and ids <> '{}' then
+            v_mine.hungry_until := clock_timestamp() + c_hungry_for;
+        end if;
+        perform @schema@.store_lease(v_mine, p_lanes, ids, v_lanes, v_moved + cardinality(ids));
     elsif v_mine.id is not null then
         delete from @schema@.leases where subscription_id = s.id and id = p_lease;
     end if;

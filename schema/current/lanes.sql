@@ -10,13 +10,19 @@ language sql stable as $$
 $$;
 
 -- maybe_parked narrows lanes to those that may have a parked_head. Most often few lanes
--- have one, and listing those costs less than a probe for each of p_lanes.
+-- have one, and listing those costs less than a probe for each of many lanes. Under an old
+-- snapshot a listing passes over all that was ever parked, so a few lanes are always probed.
 create function @schema@.maybe_parked(p_subscription integer, p_lanes text[]) returns text[]
 language plpgsql stable as $$
 declare
-    v_most   integer := cardinality(p_lanes) / 16;
+    c_few  constant integer := 256;
+    c_cost constant integer := 16; -- the listing gives up at one in so many lanes
+    v_most   integer := cardinality(p_lanes) / c_cost;
     v_parked text[];
 begin
+    if cardinality(p_lanes) <= c_few then
+        return p_lanes;
+    end if;
     v_parked := array(
         with recursive walk (lane) as (
             select '' collate "C"
@@ -37,25 +43,34 @@ begin
     return array(select unnest(p_lanes) intersect select unnest(v_parked));
 end $$;
 
--- held_lanes lists the lanes that any lease of the subscription holds.
+-- held_lanes lists the lanes in the subscription's leases. The table holds may have more.
 create function @schema@.held_lanes(p_subscription integer) returns text[]
 language sql stable as $$
     select array(select unnest(lanes) from @schema@.leases where subscription_id = p_subscription)
 $$;
 
 -- promote makes the first delivery of each lane due, if it was waiting, except in
--- the lanes that are still held. Whoever frees a lane must call it.
+-- the lanes that are still held: those in p_held or in the table holds. Whoever frees a
+-- lane must call it.
 create function @schema@.promote(p_subscription integer, p_lanes text[], p_held text[]) returns void
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
+declare
+    v_due_at timestamptz;
+    v_id     bigint;
 begin
-    update @schema@.deliveries
-    set state = 'due'
-    where subscription_id = p_subscription and message_id = any (array(
-        select head.message_id
-        from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
-        cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
-        where head.state = 'waiting'));
+    with promoted as (
+        update @schema@.deliveries
+        set state = 'due'
+        where subscription_id = p_subscription and message_id = any (array(
+            select head.message_id
+            from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
+            cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
+            where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0)))
+        returning due_at, message_id
+    )
+    select min(due_at), min(message_id) into v_due_at, v_id from promoted;
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
 end $$;
 
 -- parked_state is the state in which a delivery leaves a lease or enters unleased.
@@ -72,16 +87,21 @@ create function @schema@.park(
 ) returns text[]
 language plpgsql as $$
 declare
-    v_lanes text[];
+    v_lanes  text[];
+    v_due_at timestamptz;
+    v_id     bigint;
 begin
     with parked as (
         insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state)
         select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, @schema@.parked_state(a.lane)
         from unnest(p_arrivals) with ordinality a
         where a.id not in (select unnest(p_leased))
-        returning lane
+        returning lane, due_at, message_id
     )
-    select array(select lane from parked where lane <> '') into v_lanes;
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = ''), min(message_id)
+    into v_lanes, v_due_at, v_id
+    from parked;
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
     if v_lanes <> '{}' then
         perform @schema@.promote(p_subscription, v_lanes, coalesce(p_held, @schema@.held_lanes(p_subscription)));
     end if;

@@ -1,35 +1,5 @@
 -- What a worker reads without the subscription's lock, since taking that writes WAL.
 
--- next_due is when a worker could next take something that is already admitted:
--- the earliest due time, or the expiry of another worker's lease.
-create function @schema@.next_due(p_subscription integer, p_lease bigint, p_suspect boolean) returns timestamptz
-language plpgsql stable as $$
-begin
-    return least(
-        (select due_at from @schema@.deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false order by due_at limit 1),
-        (select due_at from @schema@.deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
-        (select min(expires_at) from @schema@.leases where subscription_id = p_subscription and id <> p_lease));
-end $$;
-
--- caught_up lists those of the subscriptions that have nothing to admit, each with the
--- time until next_due(). One call serves all the idle workers of a process.
-create function @schema@.caught_up(p_subscriptions integer[]) returns table (id integer, wait_us bigint)
-language plpgsql stable
-set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
-set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0 as $$
-declare
-    v_high  bigint := @schema@.last_message_id();
-    v_epoch integer := (select epoch from @schema@.settings where cluster = (select system_identifier from pg_control_system()));
-begin
-    return query
-    select s.id, (date_part('epoch', @schema@.next_due(s.id, 0, true) - clock_timestamp()) * 1e6)::bigint
-    from @schema@.subscriptions s
-    where s.id = any (p_subscriptions) and s.last_id = v_high and s.target is null and @schema@.is_current(s, v_epoch)
-      and not exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1));
-end $$;
-
 -- yields is true if a worker should take nothing for now: another's handlers already
 -- wait for the database, and much of the backlog ahead would have to queue behind
 -- busy lanes, which doubles a message's writes. Of several such workers, the one with
@@ -78,7 +48,7 @@ begin
     end if;
     s := @schema@.load_subscription(p_subscription, p_serial, p_dead_blocks, false);
     status := case when s.paused then 'paused' when @schema@.yields(s, w) then 'yielded' end;
-    if status is null and @schema@.last_message_id() = s.last_id and s.target is null then
+    if status is null and @schema@.last_message_id() = s.last_id and s.target is null and s.reshape is null then
         v_next := @schema@.next_due(s.id, w.lease, w.suspect);
         if (v_next is null or v_next > clock_timestamp())
             and not exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1))

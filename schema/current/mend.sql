@@ -13,12 +13,25 @@ begin
     return s;
 end $$;
 
+-- lock_to_mend also refuses a subscription whose deliveries are half rewritten.
+create function @schema@.lock_to_mend(p_subscription integer) returns @schema@.subscriptions
+language plpgsql as $$
+declare
+    s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+begin
+    perform @schema@.check_alive(s);
+    if s.reshape is not null then
+        raise exception 'a replay or change of mode of this subscription is not finished' using errcode = 'OB021';
+    end if;
+    return s;
+end $$;
+
 -- admit_towards moves the cursor one page towards these messages, as a worker with no
 -- room would, so that they get deliveries to change. It returns whether to call again.
 create function @schema@.admit_towards(p_subscription integer, p_ids bigint[]) returns boolean
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
 declare
-    s     @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+    s     @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
     v_id  bigint;
     v_log record;
 begin
@@ -44,7 +57,7 @@ end $$;
 create function @schema@.requeue(p_subscription integer, p_ids bigint[]) returns bigint
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
-    s       @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+    s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
     v_lanes text[];
 begin
     with revived as (
@@ -71,7 +84,7 @@ end $$;
 create function @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean) returns bigint
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
-    s       @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+    s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
     v_lanes text[];
 begin
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane), '{}') into p_ids, v_lanes
@@ -87,7 +100,7 @@ end $$;
 create function @schema@.run_now(p_subscription integer, p_ids bigint[]) returns bigint
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
-    s       @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+    s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
     v_count bigint;
 begin
     update @schema@.deliveries set due_at = clock_timestamp()

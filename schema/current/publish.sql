@@ -3,21 +3,24 @@
 -- A commit that notifies holds a cluster-wide lock through its WAL flush, so few
 -- transactions may do it at once: among those that publish in the same 50 ms, one
 -- for each topic and four in all. The others rely on the quick polls that follow
--- a wake-up. No lock here is ever waited for.
+-- a wake-up. No lock here is ever waited for, and a transaction takes five at most.
 create function @schema@.wake(topic text) returns void
 language plpgsql as $$
 declare
+    c_topics constant integer := 4; -- for which a transaction takes a lock
+    v_taken  integer := coalesce(nullif(current_setting('outbox.topics', true), ''), '0');
     v_period integer := (date_part('epoch', clock_timestamp()) * 20)::bigint % 1000000000;
 begin
     -- A transaction that notifies anyway takes no further locks.
     if current_setting('outbox.notifies', true) is distinct from 'on' then
-        if not pg_try_advisory_xact_lock(hashtext('outbox:@name@:' || topic), v_period) then
+        if v_taken < c_topics and not pg_try_advisory_xact_lock(hashtext('outbox:@name@:' || topic), v_period) then
             return;
         end if;
         if not exists (
             select from generate_series(1, 4) slot
             where pg_try_advisory_xact_lock(hashtext('outbox slot ' || slot), v_period)
         ) then
+            perform set_config('outbox.topics', (v_taken + 1)::text, true);
             return;
         end if;
         perform set_config('outbox.notifies', 'on', true);

@@ -1,38 +1,49 @@
 -- The second step of an exchange: what faults have left behind.
---
--- No index leads from a lease to its rows: it would cost every message a write, and only
--- the functions here, which follow a fault, would read it.
 
--- recover takes over those of other workers' leases that have expired, and returns the
--- lanes that the rest hold.
-create function @schema@.recover(p_others @schema@.leases[]) returns text[]
+-- recover takes over a few of the other workers' leases that have expired, and returns the
+-- lanes in the rest.
+create function @schema@.recover(p_others @schema@.leases[], out lanes text[], out spilled boolean)
 language plpgsql as $$
 declare
-    l      @schema@.leases;
-    v_held text[] := '{}';
+    c_time constant interval := '20 ms'; -- after which no further takeover begins
+    l       @schema@.leases;
+    v_until timestamptz;
 begin
+    lanes := '{}';
+    spilled := false;
     foreach l in array p_others loop
-        if l.expires_at <= clock_timestamp() then
+        if l.expires_at <= clock_timestamp() and (v_until < clock_timestamp()) is not true then
+            v_until := coalesce(v_until, clock_timestamp() + c_time);
             perform @schema@.take_over(l);
-            l.lanes := (select lanes from @schema@.leases where subscription_id = l.subscription_id and id = l.id);
+            select * into l from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
         end if;
-        v_held := v_held || l.lanes;
+        lanes := lanes || l.lanes;
+        spilled := spilled or coalesce(l.spilled > 0, false);
     end loop;
-    return v_held;
 end $$;
 
 -- take_over ends an expired lease. Nobody knows which of its deliveries had started,
 -- so each spends an attempt, but none dies here. A lane in which a handler is
 -- committing stays with the revoked lease until a later call.
 create function @schema@.take_over(l @schema@.leases) returns void
-language plpgsql set enable_seqscan = on set enable_sort = on set plan_cache_mode = force_custom_plan as $$
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = on set jit = off as $$
 declare
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
     v_alone boolean;
+    v_rest  record;
 begin
-    v_all := array(select message_id from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id);
+    -- It may be being renewed, or have been since it was read.
+    perform from @schema@.leases
+    where subscription_id = l.subscription_id and id = l.id and expires_at <= clock_timestamp()
+    for update skip locked;
+    if not found then
+        return;
+    end if;
+    v_all := @schema@.leased_ids(l);
+    v_all := array(
+        select message_id from @schema@.deliveries where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id);
     v_alone := cardinality(v_all) = 1 and not l.revoked; -- an earlier call may have freed others
     v_free := array(
         select message_id from @schema@.deliveries
@@ -62,22 +73,33 @@ begin
         failed_at = clock_timestamp(),
         last_error = 'lease expired: the worker crashed, froze or lost the database while it held this message'
     where message_id = any (v_free) and subscription_id = l.subscription_id;
+    perform @schema@.note_due(l.subscription_id, v_free);
 
+    v_rest := @schema@.let_go(l, @schema@.ranges_of(v_all));
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
     else
         update @schema@.leases
-        set revoked = true, lanes = array_remove(v_busy, ''), expires_at = clock_timestamp() + interval '250 ms'
+        set revoked = true, lanes = array_remove(v_busy, ''), expires_at = clock_timestamp() + interval '250 ms',
+            ids = @schema@.ranges_of(v_all) - @schema@.ranges_of(v_free), spilled = 0
         where subscription_id = l.subscription_id and id = l.id;
     end if;
-    perform @schema@.promote(l.subscription_id, l.lanes, v_busy);
+    perform @schema@.promote(l.subscription_id, l.lanes || v_rest.lanes, v_busy);
 end $$;
 
--- forget_claims parks what was leased by exchanges whose replies never arrived.
-create function @schema@.forget_claims(p_subscription integer, p_lease bigint, p_known bigint) returns void
-language plpgsql set enable_seqscan = on as $$
+-- forget_claims parks what was leased by exchanges whose replies never arrived, and returns it.
+create function @schema@.forget_claims(l @schema@.leases, p_known bigint) returns bigint[]
+language plpgsql as $$
+declare
+    v_ids bigint[] := @schema@.leased_ids(l);
 begin
-    update @schema@.deliveries
-    set state = @schema@.parked_state(lane), lease_id = null, claim = null
-    where subscription_id = p_subscription and lease_id = p_lease and claim > p_known;
+    with forgotten as (
+        update @schema@.deliveries
+        set state = @schema@.parked_state(lane), lease_id = null, claim = null
+        where message_id = any (v_ids) and subscription_id = l.subscription_id and lease_id = l.id and claim > p_known
+        returning message_id
+    )
+    select array(select message_id from forgotten) into v_ids;
+    perform @schema@.note_due(l.subscription_id, v_ids);
+    return v_ids;
 end $$;

@@ -21,3 +21,9 @@ begin
         p_hungry => w.hungry, p_acks => p_acks, p_ack_runs => p_ack_runs, p_given_back => p_given_back, p_failures => p_failures,
         p_holding => p_holding, p_lanes => p_lanes, p_full_lanes => p_full_lanes) x;
 end $$;
+
+-- The idle poll of version 1: the subscriptions that have nothing to admit.
+create function @schema@.caught_up(p_subscriptions integer[]) returns table (id integer, wait_us bigint)
+language sql as $$
+    select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
+$$;

@@ -8,19 +8,20 @@
 -- transaction id suggest after a move to another cluster: see adopt_cursor.
 create function @schema@.deletable(w @schema@.sweep, p_before timestamptz, p_after bigint, p_upto bigint) returns bigint[]
 language plpgsql stable
-set enable_seqscan = off set enable_nestloop = on set jit = off set plan_cache_mode = force_custom_plan as $$
+set enable_seqscan = off set enable_nestloop = off set jit = off set plan_cache_mode = force_custom_plan as $$
 begin
     return array(
         with aged as materialized (
             select id, xid, topic, published_at from @schema@.messages
             where id > p_after and id <= p_upto and published_at < p_before
         ), readers as materialized (
-            select t.topic, array(select s from @schema@.subscriptions s where @schema@.matches(s.pattern, t.topic)) as subscriptions
-            from (select distinct topic from aged) t
+            select r.topic, array_agg((select s from @schema@.subscriptions s where s.id = r.subscription)) as subscriptions
+            from @schema@.readers(array(select id from @schema@.subscriptions), array(select distinct topic from aged)) r
+            group by r.topic
         )
         select m.id
         from aged m
-        join readers r using (topic)
+        left join readers r on r.topic = m.topic
         where coalesce(
             (select bool_and(@schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) from unnest(r.subscriptions) s),
             w.unsubscribed)
@@ -43,9 +44,10 @@ begin
     return true;
 end $$;
 
--- sweep_messages deletes what it may of the next messages after p_after. resume is where
+-- sweep_page deletes what it may of the next messages after p_after, and counts the old ones that
+-- it keeps. judged is the last old one, or NULL if it gave way to another cleanup. resume is where
 -- the next batch begins, or NULL if there is no more to do.
-create function @schema@.sweep_messages(w @schema@.sweep, p_after bigint, out deleted bigint, out resume bigint)
+create function @schema@.sweep_page(w @schema@.sweep, p_after bigint, out deleted bigint, out kept bigint, out judged bigint, out resume bigint)
 language plpgsql set enable_seqscan = off set jit = off set plan_cache_mode = force_custom_plan as $$
 declare
     c_rows  constant integer := 5000;
@@ -61,7 +63,8 @@ begin
     end if;
 
     -- Ids rise with time, so a page with nothing old in it is the end.
-    select max(id) as upto, bool_or(published_at < v_before) as aged, count(*) = c_rows or sum(size) >= c_bytes as filled
+    select max(id) as upto, count(*) filter (where published_at < v_before) as aged, max(id) filter (where published_at < v_before) as last_aged,
+           count(*) = c_rows or sum(size) >= c_bytes as filled
     into v_page
     from (
         select *, sum(size) over (order by id rows unbounded preceding) - size as bytes_before
@@ -70,7 +73,9 @@ begin
             where id > p_after order by id limit c_rows) m
     ) m
     where bytes_before < c_bytes;
-    if v_page.aged is not true then
+    if v_page.aged = 0 then
+        kept := 0;
+        judged := p_after;
         return;
     end if;
 
@@ -92,8 +97,14 @@ begin
         delete from @schema@.messages where id = any (v_ids);
         get diagnostics deleted = row_count;
     end if;
+    kept := v_page.aged - deleted;
+    judged := v_page.last_aged;
     resume := case when v_page.filled then v_page.upto end;
 end $$;
+
+-- sweep_messages is a batch of a cleanup that keeps its own place.
+create function @schema@.sweep_messages(w @schema@.sweep, p_after bigint, out deleted bigint, out resume bigint)
+language sql as $$ select deleted, resume from @schema@.sweep_page(w, p_after) $$;
 
 -- sweep_inbox deletes the oldest inbox records from p_from on. Resuming there spares each
 -- batch the index entries of those before it.

@@ -2,26 +2,39 @@
 -- that has lost it changes nothing.
 
 -- settle stores the results of the worker that holds l, and makes the next delivery of each
--- lane that it has left due. p_lanes are those in which it goes on. It returns what
--- give_back does.
+-- lane that it has left due. p_lanes are those in which it goes on. It returns what is left of
+-- the lease, and what give_back does.
 create function @schema@.settle(
-    s @schema@.subscriptions, l @schema@.leases, p_known bigint,
+    s @schema@.subscriptions, inout l @schema@.leases, p_known bigint,
     p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[],
-    out stalled bigint[], out stalled_lanes text[]
+    out stalled bigint[], out stalled_lanes text[], out settled integer
 )
 language plpgsql as $$
+declare
+    v_left int8multirange := @schema@.ranges_of(p_acks || p_given_back);
+    v_rest record;
 begin
     stalled := '{}';
     stalled_lanes := '{}';
+    settled := cardinality(p_acks) + cardinality(p_given_back);
+    for i in 1 .. cardinality(p_ack_runs) by 2 loop
+        v_left := v_left + int8multirange(int8range(p_ack_runs[i], p_ack_runs[i + 1] + 1));
+        settled := settled + p_ack_runs[i + 1] - p_ack_runs[i] + 1;
+    end loop;
     if l.claim > p_known then
-        perform @schema@.forget_claims(s.id, l.id, p_known);
+        v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(l, p_known));
     end if;
     perform @schema@.finish(s.id, l.id, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
         select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l.id, p_given_back, p_failures) g;
+        v_left := v_left - @schema@.ranges_of(stalled);
     end if;
-    if l.lanes <> '{}' then
-        perform @schema@.promote(s.id, queued, p_lanes || stalled_lanes) from @schema@.maybe_parked(s.id, l.lanes) queued where queued <> '{}';
+    v_rest := @schema@.let_go(l, v_left);
+    l := v_rest.l;
+    if l.lanes <> '{}' or v_rest.lanes <> '{}' then
+        perform @schema@.promote(s.id, queued, p_lanes || stalled_lanes)
+        from @schema@.maybe_parked(s.id, l.lanes || v_rest.lanes) queued
+        where queued <> '{}';
     end if;
 end $$;
 
@@ -64,6 +77,7 @@ begin
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
                 as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text, waits_for text))
     where message_id = any (v_locked) and subscription_id = s.id;
+    perform @schema@.note_due(s.id, v_locked);
 end $$;
 
 -- commit_delivery is the last statement of a handler's transaction. It fails unless

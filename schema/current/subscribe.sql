@@ -10,6 +10,17 @@ begin
     end if;
 end $$;
 
+-- check_alive refuses a subscription that is gone, or half gone.
+create function @schema@.check_alive(s @schema@.subscriptions) returns void
+language plpgsql as $$
+begin
+    if s.id is null then
+        raise exception 'the subscription was deleted: subscribe again to create it anew' using errcode = 'OB005';
+    elsif s.reshape -> 'steps' ? 'drop' then
+        raise exception 'the subscription is being deleted: if that was interrupted, run "outbox subscription delete" again' using errcode = 'OB005';
+    end if;
+end $$;
+
 -- subscribe returns the id of a subscription, creating it if need be.
 create function @schema@.subscribe(
     p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_from_newest boolean,
@@ -23,7 +34,13 @@ declare
 begin
     created := false;
     select * into s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
-    if s.id is null or @schema@.cloned() then
+    -- Where there are many cursors, a few tell whether they come from a copy of this cluster.
+    if @schema@.cloned() or (s.id is null and exists (
+        select from @schema@.settings
+        where cluster <> (select system_identifier from pg_control_system()) or exists (
+            select from (select seen from @schema@.subscriptions order by id desc limit 100) newest
+            where pg_snapshot_xmax(seen) > pg_snapshot_xmax(pg_current_snapshot())))
+    ) then
         perform @schema@.adopt_cluster();
     end if;
     if s.id is null then
@@ -38,6 +55,7 @@ begin
         created := found;
         select * into strict s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
     end if;
+    perform @schema@.check_alive(s);
     perform @schema@.check_modes(s, p_serial, p_dead_blocks);
     subscription_id := s.id;
 end $$;
@@ -60,8 +78,8 @@ begin
     else
         select * into s from @schema@.subscriptions where id = p_subscription;
     end if;
-    if not found then
-        raise exception 'the subscription was deleted: subscribe again to create it anew' using errcode = 'OB005';
+    if s.id is null or s.reshape is not null then
+        perform @schema@.check_alive(s);
     end if;
     perform @schema@.check_modes(s, p_serial, p_dead_blocks)
     from @schema@.settings

@@ -43,7 +43,8 @@ create index messages_by_xid on @schema@.messages (xid, id) where xid <> '0';
 
 -- A consumer group's interest in a topic or pattern, and its cursor in the log.
 -- Every write to a subscription's deliveries and leases holds this row's lock,
--- except for a handler's own mark on the delivery it runs (see commit_delivery).
+-- except for a handler's own mark on the delivery it runs (see commit_delivery), and a
+-- renewal (see renew).
 create table @schema@.subscriptions (
     id             integer generated always as identity primary key,
     consumer_group text collate "C" not null,
@@ -62,6 +63,12 @@ create table @schema@.subscriptions (
     floor_id       bigint not null,
     moved_at       timestamptz not null default clock_timestamp(),
     last_position  bigint not null default 0,
+    -- Where a scan for due deliveries may start, and until when: see due.sql.
+    due_from       timestamptz not null default '-infinity',
+    due_from_id    bigint not null default 0,
+    due_until      timestamptz,
+    -- A replay, deletion or change of mode that has begun: see reshape.sql.
+    reshape        jsonb,
     unique (consumer_group, pattern)
 ) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
@@ -77,12 +84,28 @@ create table @schema@.leases (
     revoked         boolean not null default false,
     -- Until then, the worker's handlers are known to outrun the database: see yields().
     hungry_until    timestamptz,
-    -- The lanes in which the worker holds deliveries.
+    -- The lanes and ids of its deliveries, but for those in holds: see holdings.sql. The ids
+    -- are NULL in a lease that began under version 1.
     lanes           text[] collate "C" not null,
+    ids             int8multirange,
+    -- How many of its deliveries are in holds, and for how many exchanges in a row more should be.
+    spilled         integer not null default 0,
+    strained        smallint not null default 0,
     primary key (subscription_id, id)
 ) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
-alter table @schema@.leases alter lanes set storage external;
+alter table @schema@.leases alter lanes set storage external, alter ids set storage external;
+
+-- Deliveries that a large lease holds for long, so that its exchanges need not rewrite them.
+create table @schema@.holds (
+    message_id      bigint not null,
+    lease_id        bigint not null,
+    subscription_id integer not null,
+    lane            text collate "C" not null,
+    primary key (message_id, subscription_id)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
+
+create index holds_by_lane on @schema@.holds (subscription_id, lane) where lane <> '';
 
 create type @schema@.delivery_state as enum (
     'leased',  -- held by a worker
@@ -155,10 +178,12 @@ create table @schema@.unique_jobs (
     primary key (job, key)
 );
 
--- For each schedule, the time up to which its ticks have been enqueued.
+-- For each schedule, the time up to which its ticks have been enqueued. Retention keeps its
+-- own schedules here too, with their progress in state: see tidy.sql.
 create table @schema@.periodic_jobs (
     name       text collate "C" primary key,
-    done_until timestamptz not null
+    done_until timestamptz not null,
+    state      jsonb
 );
 
 -- Indexes for operators. Each is partial, so that no query of a worker can be planned

@@ -13,6 +13,19 @@ create type @schema@.request as (
     admit    integer  -- messages to read from the log, leased or not
 );
 
+-- The progress of a change to a whole subscription, as stored in subscriptions.reshape.
+create type @schema@.reshaping as (
+    request  jsonb,       -- what was asked for, to tell a repeated call from another
+    steps    text[],      -- those that are left
+    start    bigint,      -- each step goes through the deliveries above this id
+    reached  bigint,      -- and the present one has got this far
+    changed  bigint,      -- rows so far
+    consumer text,        -- whose inbox records go: those from since to until
+    since    timestamptz,
+    until    timestamptz,
+    records  bigint
+);
+
 -- Released workers and commands build the two types below by position, so neither can
 -- gain an attribute.
 

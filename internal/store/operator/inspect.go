@@ -7,11 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/watermill-outbox/outbox/internal/store"
 )
-
-const codeCancelled = "57014"
 
 // Inspection reads one snapshot of the outbox for an operator. It locks no row.
 type Inspection struct {
@@ -35,7 +31,7 @@ const inspectQuery = `
 		offset 0) settings`
 
 // Inspect calls read in a read-only transaction. If timeout is not 0, a statement that
-// runs for longer fails with an error for which IsCutOff is true.
+// runs for longer fails with an error for which store.IsCutOff is true.
 func (s *Store) Inspect(ctx context.Context, pool *pgxpool.Pool, timeout time.Duration, read func(*Inspection) error) error {
 	options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
 	return s.Explain(pgx.BeginTxFunc(ctx, pool, options, func(tx pgx.Tx) error {
@@ -47,9 +43,6 @@ func (s *Store) Inspect(ctx context.Context, pool *pgxpool.Pool, timeout time.Du
 		return read(in)
 	}))
 }
-
-// IsCutOff reports whether the server cancelled a statement.
-func IsCutOff(err error) bool { return store.SQLState(err) == codeCancelled }
 
 // query runs a query with named parameters, among which @now is always set.
 func (in *Inspection) query(ctx context.Context, query string, args pgx.NamedArgs) pgx.Rows {
@@ -99,22 +92,42 @@ const allTopics = `
 // index on both serves it. A plain = would let the planner walk the whole log by id.
 const inTopic = `m.topic <> '' and m.topic = any (array[t.topic])`
 
-// lateMessages lists the messages below the cursor of s that it has yet to admit, of any
-// topic. Unlike the function stragglers, it also serves a cursor from another cluster.
-const lateMessages = `
-	select m.*
-	from (
-		select x as low, x as high from pg_snapshot_xip(s.seen) x
+// readersOf pairs the subscriptions s that meet a condition with the topics t that they match,
+// of those in a table. It is a FROM clause.
+func readersOf(topics, which string) string {
+	return `@schema@.readers(array(select s.id from @schema@.subscriptions s where ` + which + `), array(select distinct topic from ` + topics + `)) t
+		cross join lateral (select * from @schema@.subscriptions s where s.id = t.subscription offset 0) s`
+}
+
+// lateMessages lists the messages that the subscriptions that meet a condition have yet to admit,
+// though they lie below their cursors. Each comes with its subscription. A cursor from a cluster
+// whose transaction ids were ahead of this one's has a search of its own.
+func lateMessages(which string) string {
+	const ahead = `pg_snapshot_xmax(s.seen) > pg_snapshot_xmax(pg_current_snapshot())`
+	here := which + ` and not ` + ahead
+	return `
+		with late as materialized (
+			select topic, array_agg(id) as ids
+			from @schema@.late_rows(array(select s.id from @schema@.subscriptions s where ` + here + `), pg_current_snapshot())
+			group by topic)
+		select s.id as subscription, m.id, m.topic, m.due_at, m.published_at
+		from ` + readersOf("late", here) + `
+		join late on late.topic = t.topic
+		cross join lateral (select * from @schema@.messages m where m.id = any (late.ids) offset 0) m
+		where m.id <= s.last_id and not @schema@.admitted(s, m.id, m.xid)
 		union all
-		select pg_snapshot_xmax(s.seen), case
-			when pg_snapshot_xmax(s.seen) <= pg_snapshot_xmax(pg_current_snapshot()) then pg_snapshot_xmax(pg_current_snapshot())
-			else '9223372036854775807'::xid8 end
-	) r
-	cross join lateral (
-		select * from @schema@.messages m
-		where m.xid >= r.low and m.xid <= r.high and m.xid <> '0' and m.id <= s.last_id
-		order by m.xid, m.id offset 0) m
-	where s.last_id > s.floor_id and not @schema@.admitted(s, m.id, m.xid)`
+		select s.id, m.id, m.topic, m.due_at, m.published_at
+		from (select * from @schema@.subscriptions s where ` + which + ` and ` + ahead + ` offset 0) s
+		cross join lateral (select x, x from pg_snapshot_xip(s.seen) x union all select pg_snapshot_xmax(s.seen), '9223372036854775807') r (low, high)
+		cross join lateral @schema@.written_by(r.low, r.high, 0, s.floor_id, s.last_id) m
+		where @schema@.matches(s.pattern, m.topic) and not @schema@.admitted(s, m.id, m.xid)`
+}
+
+// unreadTopics lists those of the table topics that no subscription matches.
+const unreadTopics = `
+	select topic from topics
+	except
+	select topic from @schema@.readers(array(select id from @schema@.subscriptions), array(select topic from topics))`
 
 // inBlockedLane is true if d's lane begins with a delivery that is dead or not yet due.
 // Passing those through arrays makes the planner hash them once, however many it expects.

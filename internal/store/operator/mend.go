@@ -14,6 +14,7 @@ import (
 const (
 	codeUnsubscribed = "OB005"
 	codeDeadInTheWay = "OB020"
+	codeReshaping    = "OB021"
 	codeNameTaken    = "23505"
 )
 
@@ -22,6 +23,9 @@ func IsSubscriptionGone(err error) bool { return store.SQLState(err) == codeUnsu
 
 // IsDeadInTheWay reports whether ChangeSubscription could not merge lanes that dead letters block.
 func IsDeadInTheWay(err error) bool { return store.SQLState(err) == codeDeadInTheWay }
+
+// IsReshaping reports whether a Mend met a subscription in the middle of a replay or change of mode.
+func IsReshaping(err error) bool { return store.SQLState(err) == codeReshaping }
 
 // IsNameTaken reports whether ChangeSubscription met another of the new group and pattern.
 func IsNameTaken(err error) bool { return store.SQLState(err) == codeNameTaken }
@@ -74,11 +78,19 @@ func (s *Store) SetPaused(ctx context.Context, pool *pgxpool.Pool, subscription 
 	return changed, err
 }
 
-// The calls below do nothing, and report so, while a lease is in their way.
+// Reshaped returns how many rows one of the changes below has got through, or nil if none has begun.
+func (s *Store) Reshaped(ctx context.Context, pool *pgxpool.Pool, subscription int32) (rows *int64, err error) {
+	const query = `select (select (reshape ->> 'changed')::bigint from @schema@.subscriptions where id = $1::integer)`
+	err = s.ReadCommitted(ctx, pool, query, []any{subscription}, &rows)
+	return rows, err
+}
+
+// Each call below does a page of its change, or nothing while a lease is in its way. Repeat it
+// until it is done.
 
 // Unsubscribe deletes a subscription.
 func (s *Store) Unsubscribe(ctx context.Context, pool *pgxpool.Pool, subscription int32) (done bool, err error) {
-	err = s.ReadCommitted(ctx, pool, `select @schema@.unsubscribe($1::integer) is not null`, []any{subscription}, &done)
+	err = s.Patiently(ctx, pool, `select @schema@.unsubscribe($1::integer) is not null`, []any{subscription}, &done)
 	return done, err
 }
 
@@ -89,7 +101,7 @@ func (s *Store) Rewind(
 ) (records int64, done bool, err error) {
 	const query = `
 		select coalesce(n, 0), n is not null from @schema@.rewind($1::integer, $2::bigint, nullif($3::text, ''), $4::timestamptz) n`
-	err = s.ReadCommitted(ctx, pool, query, []any{subscription, first, consumer, since}, &records, &done)
+	err = s.Patiently(ctx, pool, query, []any{subscription, first, consumer, since}, &records, &done)
 	return records, done, err
 }
 
@@ -99,6 +111,6 @@ func (s *Store) ChangeSubscription(
 ) (done bool, err error) {
 	const query = `
 		select @schema@.change_subscription($1::integer, nullif($2::text, ''), nullif($3::text, ''), $4::boolean, not $5::boolean) is not null`
-	err = s.ReadCommitted(ctx, pool, query, []any{subscription, group, pattern, serial, skipDead}, &done)
+	err = s.Patiently(ctx, pool, query, []any{subscription, group, pattern, serial, skipDead}, &done)
 	return done, err
 }

@@ -23,6 +23,8 @@ type Search struct {
 	// Unleased selects what is unfinished and held by no worker, and NotDue narrows that
 	// to what waits for a time.
 	Unleased, NotDue bool
+	// Unread leaves out the messages that have deliveries.
+	Unread bool
 
 	// Before and After bound the ids. The order is by id, falling unless Ascending.
 	Before, After int64
@@ -38,20 +40,24 @@ type Search struct {
 // A message's state is in its delivery if it has one, and otherwise follows from the
 // cursor. So a search has several parts, each of which reads an index in order.
 func (in *Inspection) Find(ctx context.Context, q Search) ([]int64, error) {
+	return searchFor(ctx, in, q, pgx.RowTo[int64], func(q Search) string {
+		parts := q.parts()
+		if len(parts) == 0 {
+			return `select 0 where false`
+		}
+		return `select distinct id from ((` + strings.Join(parts, ") union all (") + `)) found (id)` + q.page("id")
+	})
+}
+
+// searchFor runs the query that build makes of a search. That may use the table topics.
+func searchFor[T any](ctx context.Context, in *Inspection, q Search, scan pgx.RowToFunc[T], build func(Search) string) ([]T, error) {
 	if len(q.IDs) == 0 && q.Key+q.UUID != "" {
 		var err error
 		if q.buckets, err = in.buckets(ctx, q); err != nil {
 			return nil, err
 		}
 	}
-	parts := q.parts()
-	if len(parts) == 0 {
-		return nil, nil
-	}
-	query := `
-		with topics as materialized (` + q.topics() + `)
-		select distinct id from ((` + strings.Join(parts, ") union all (") + `)) found (id)` + q.page("id")
-	return pgx.CollectRows(in.query(ctx, query, q.args()), pgx.RowTo[int64])
+	return pgx.CollectRows(in.query(ctx, `with topics as materialized (`+q.topics()+`) `+build(q), q.args()), scan)
 }
 
 func (q Search) args() pgx.NamedArgs {
@@ -64,32 +70,35 @@ func (q Search) args() pgx.NamedArgs {
 }
 
 func (q Search) parts() []string {
-	const unmatched = `not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, t.topic))`
-	hasFailed := q.Error != "" || !q.FailedBefore.IsZero()
+	if q.Unread {
+		return q.pending()
+	}
 	switch q.State {
 	case "done", "unsubscribed":
-		if hasFailed {
+		if q.hasFailed() {
 			return nil
 		}
 		if q.State == "done" {
 			return []string{q.finished()}
 		}
 		if q.indexed() {
-			return []string{`select m.id from @schema@.messages m, lateral (select m.topic) t where ` + q.messages() + ` and ` + unmatched + q.pageOfMessages()}
+			return []string{`select m.id from @schema@.messages m where ` + q.messages() + `
+				and not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, m.topic))` + q.pageOfMessages()}
 		}
-		return []string{q.byTopic(`topics t`, unmatched, "true")}
+		return []string{q.byTopic(`(`+unreadTopics+`) t`, "true")}
 	case "":
-		if !hasFailed && !q.Unleased {
+		if !q.hasFailed() && !q.Unleased {
 			return []string{q.anyState()}
 		}
-	case "ready", "scheduled":
-	default:
-		return []string{q.delivered()}
 	}
-	if hasFailed {
-		return []string{q.delivered()}
-	}
-	return append(q.pending(), q.delivered())
+	return append(q.pending(), `select distinct d.message_id from @schema@.deliveries d where `+q.delivered(inBlockedLane)+q.page("d.message_id"))
+}
+
+func (q Search) hasFailed() bool { return q.Error != "" || !q.FailedBefore.IsZero() }
+
+// mayBeUnread reports whether a message that has yet to be admitted can meet the search.
+func (q Search) mayBeUnread() bool {
+	return !q.hasFailed() && (q.State == "" || q.State == "ready" || q.State == "scheduled")
 }
 
 // anyState selects by the message alone, and by who subscribes to it.
@@ -98,7 +107,7 @@ func (q Search) anyState() string {
 	case q.subscriptions() != "true":
 		return q.subscribed("true")
 	case q.Topic != "" && !q.indexed():
-		return q.byTopic(`topics t`, "true", "true")
+		return q.byTopic(`topics t`, "true")
 	default:
 		return `select m.id from @schema@.messages m where ` + q.messages() + q.pageOfMessages()
 	}
@@ -123,21 +132,29 @@ func (q Search) finished() string {
 
 // pending selects among the messages that a subscription has yet to admit.
 func (q Search) pending() []string {
-	state := conditions{}.
-		with(q.State != "", pendingState+` = @state::text`).
-		with(q.NotDue, `m.due_at > @now::timestamptz`).String()
-	if q.indexed() {
-		return []string{q.subscribed(`not @schema@.admitted(s, m.id, m.xid) and ` + state)}
+	switch {
+	case !q.mayBeUnread():
+		return nil
+	case q.indexed():
+		return []string{q.subscribed(`not @schema@.admitted(s, m.id, m.xid) and ` + q.unread())}
 	}
-	return []string{
-		q.subscribed(`m.id > s.last_id and ` + state),
-		`select m.id from @schema@.subscriptions s cross join lateral (` + lateMessages + `) m
-		where @schema@.matches(s.pattern, m.topic) and ` + q.subscriptions() + ` and ` + q.messages() + ` and ` + state,
-	}
+	return []string{q.subscribed(`m.id > s.last_id and ` + q.unread()), `select m.id from ` + q.late()}
 }
 
-// delivered selects among deliveries.
-func (q Search) delivered() string {
+// unread is the condition on the state of a message m that has yet to be admitted.
+func (q Search) unread() string {
+	return conditions{}.
+		with(q.State != "", pendingState+` = @state::text`).
+		with(q.NotDue, `m.due_at > @now::timestamptz`).String()
+}
+
+// late is the FROM and WHERE clause for the lateMessages of a search that is not indexed.
+func (q Search) late() string {
+	return `(` + lateMessages(q.subscriptions()) + `) m where ` + q.messages() + ` and ` + q.unread()
+}
+
+// delivered is the condition on a delivery d. blocked is as for deliveryState.
+func (q Search) delivered(blocked string) string {
 	// The first condition on the state is for the planner, and the second is exact.
 	stored := map[string]string{
 		"dead": `d.state = 'dead'`, "in_flight": `d.state = 'leased'`, "blocked": `d.state = 'waiting'`,
@@ -145,16 +162,15 @@ func (q Search) delivered() string {
 		"retrying":  `d.due_at > @now::timestamptz and d.failed_at is not null`,
 		"scheduled": `d.due_at > @now::timestamptz and d.failed_at is null`,
 	}[q.State]
-	where := q.bounds("d.message_id").
+	return q.bounds("d.message_id").
 		with(q.State != "", stored).
-		with(q.State != "" && q.State != "dead" && q.State != "in_flight", deliveryState(inBlockedLane)+` = @state::text`).
+		with(q.State != "" && q.State != "dead" && q.State != "in_flight", deliveryState(blocked)+` = @state::text`).
 		with(q.Unleased, `d.state <> 'leased'`).
 		with(q.NotDue, `d.state <> 'dead' and d.due_at > @now::timestamptz`).
 		with(!q.FailedBefore.IsZero(), `d.failed_at < @failed_before::timestamptz`).
 		with(q.Error != "", `strpos(lower(d.last_error), lower(@error::text)) > 0`).
 		with(q.subscriptions() != "true", `d.subscription_id = any (array(select s.id from @schema@.subscriptions s where `+q.subscriptions()+`))`).
-		with(q.Topic+q.Key+q.UUID != "", `exists (select from @schema@.messages m where m.id = d.message_id and `+q.messages()+`)`)
-	return `select distinct d.message_id from @schema@.deliveries d where ` + where.String() + q.page("d.message_id")
+		with(q.Topic+q.Key+q.UUID != "", `exists (select from @schema@.messages m where m.id = d.message_id and `+q.messages()+`)`).String()
 }
 
 // subscribed selects the messages m for which a matching subscription s meets a condition.
@@ -166,18 +182,20 @@ func (q Search) subscribed(condition string) string {
 				select from @schema@.subscriptions s
 				where @schema@.matches(s.pattern, m.topic) and ` + q.subscriptions() + ` and ` + condition + `)` + q.pageOfMessages()
 	}
-	return q.byTopic(`topics t join @schema@.subscriptions s on @schema@.matches(s.pattern, t.topic)`, q.subscriptions(), condition)
+	return q.byTopic(readersOf("topics", q.subscriptions()), condition)
 }
 
-// byTopic takes a page from each topic t of a FROM clause, so a rare topic costs no more
-// than a common one.
-func (q Search) byTopic(from, which, condition string) string {
-	return `
-		select m.id from ` + from + `
+func (q Search) byTopic(from, condition string) string {
+	return `select m.id from ` + q.topicPages(from, condition)
+}
+
+// topicPages adds to a FROM clause a page m from each of its topics t, so a rare topic costs no
+// more than a common one.
+func (q Search) topicPages(from, condition string) string {
+	return from + `
 		cross join lateral (
 			select m.id from @schema@.messages m
-			where ` + inTopic + ` and ` + q.bounds("m.id").String() + ` and ` + condition + q.page("m.topic", "m.id") + `) m
-		where ` + which
+			where ` + inTopic + ` and ` + q.bounds("m.id").String() + ` and ` + condition + q.page("m.topic", "m.id") + `) m`
 }
 
 // indexed reports whether an index leads straight to the messages in question.
@@ -191,6 +209,11 @@ func (q Search) topics() string {
 		return `select @topic::text collate "C" as topic`
 	case q.Topic != "":
 		return allTopics + ` and @schema@.matches(@topic::text, topic)`
+	case q.Subscription != 0:
+		return `
+			select topic collate "C" from unnest(coalesce(
+				(select @schema@.topics_of(pattern, 0, 1000000) from @schema@.subscriptions where id = @subscription::integer),
+				array(` + allTopics + `))) topic`
 	default:
 		return allTopics
 	}
@@ -229,11 +252,14 @@ func (q Search) pageOfMessages() string {
 }
 
 func (q Search) page(order ...string) string {
-	direction := " desc"
+	return ` order by ` + strings.Join(order, q.direction()+", ") + q.direction() + ` limit @limit::integer`
+}
+
+func (q Search) direction() string {
 	if q.Ascending {
-		direction = " asc"
+		return " asc"
 	}
-	return ` order by ` + strings.Join(order, direction+", ") + direction + ` limit @limit::integer`
+	return " desc"
 }
 
 // conditions must all hold. They are constant SQL: values travel as parameters.

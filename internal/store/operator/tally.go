@@ -26,8 +26,7 @@ var tallyQuery = `
 		group by 1, 2
 		union all
 		select s.id, part.*
-		from @schema@.subscriptions s
-		join topics t on @schema@.matches(s.pattern, t.topic)
+		from ` + readersOf("topics", "true") + `
 		cross join lateral (
 			select count(*) as n, count(due_at) as timed, min(id) filter (where due_at is null) as plain_id,
 			       count(*) filter (where due_at > @now::timestamptz) as later,
@@ -40,10 +39,8 @@ var tallyQuery = `
 			('ready', a.timed - a.later, a.due_id, a.due_at),
 			('scheduled', a.later, a.later_id, null)) part
 		union all
-		select s.id, ` + pendingState + `, count(*), min(m.id), min(greatest(m.due_at, m.published_at))
-		from @schema@.subscriptions s
-		cross join lateral (` + lateMessages + `) m
-		where @schema@.matches(s.pattern, m.topic)
+		select m.subscription, ` + pendingState + `, count(*), min(m.id), min(greatest(m.due_at, m.published_at))
+		from (` + lateMessages("true") + `) m
 		group by 1, 2
 	)
 	select subscription, state, n, published_at, greatest(due_at, published_at)
@@ -55,8 +52,7 @@ var tallyQuery = `
 	union all
 	select 0, '', coalesce(sum((select count(*) from (select from @schema@.messages m where ` + inTopic + ` order by m.topic, m.id) m)), 0)::bigint,
 	       @now::timestamptz, @now::timestamptz
-	from topics t
-	where not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, t.topic))`
+	from (` + unreadTopics + `) t`
 
 // Tally counts the unfinished messages of each subscription, and the messages that no
 // subscription matches. A state may have several tallies.

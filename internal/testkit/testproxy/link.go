@@ -13,6 +13,7 @@ import (
 type link struct {
 	client, server net.Conn
 	silent         atomic.Bool
+	narrows        *narrows
 }
 
 func (l *link) close() {
@@ -71,12 +72,13 @@ func (l *link) pump(from, to net.Conn, startup bool, stop func(kind byte, body [
 		}
 		// What was sent in one piece goes on in one piece.
 		if pending = append(pending, frame...); in.Buffered() == 0 || len(pending) >= in.Size() {
-			if _, err := to.Write(pending); err != nil {
+			if l.narrows.pass(to, pending, to == l.client) != nil {
 				break
 			}
 			pending = pending[:0]
 		}
 	}
+	l.narrows.awaitThaw()
 	l.close()
 }
 

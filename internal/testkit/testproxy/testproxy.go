@@ -23,6 +23,7 @@ type Proxy struct {
 	listener net.Listener
 	pumps    sync.WaitGroup
 	trap     atomic.Pointer[trap]
+	narrows  narrows
 
 	mu       sync.Mutex
 	links    map[*link]struct{}
@@ -128,7 +129,7 @@ func (p *Proxy) serve(client net.Conn) {
 		_ = client.Close()
 		return
 	}
-	l := &link{client: client, server: server}
+	l := &link{client: client, server: server, narrows: &p.narrows}
 	p.mu.Lock()
 	if p.closed {
 		l.close()

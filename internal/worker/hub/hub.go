@@ -1,12 +1,14 @@
 // Package hub holds what the subscriptions on one pool share: a few connections of their
-// own, one that listens for wake-ups, and for each schema an idle poll and retention. All
-// of it ends when the last one leaves.
+// own, one that listens for wake-ups, and for each schema an idle poll, late renewals and
+// retention. All of it ends when the last one leaves.
 package hub
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -16,7 +18,12 @@ import (
 )
 
 const (
+	// All connections but one are handed out by the gate. That one is for renewals.
 	connections = 4
+	// pingTimeout is the wait for an idle connection that may have gone silent.
+	pingTimeout = time.Second
+	// statementTimeout bounds the hub's own statements, which are all short.
+	statementTimeout = 5 * time.Second
 	// closeWait bounds Leave. Closing a connection that has gone silent takes longer, and
 	// finishes in the background.
 	closeWait = time.Second
@@ -31,8 +38,9 @@ var registry = struct {
 type hub struct {
 	origin   *pgxpool.Pool
 	pool     *pgxpool.Pool
+	gate     gate
 	listener *listener
-	janitors sync.WaitGroup
+	chores   sync.WaitGroup // the installations' goroutines
 
 	users         int
 	installations map[string]*installation // by schema
@@ -40,10 +48,12 @@ type hub struct {
 
 // installation is what a hub's members in one schema share.
 type installation struct {
-	store       *store.Store
-	members     map[*Member]struct{}
-	lookout     lookout
-	stopJanitor context.CancelFunc
+	hub      *hub
+	store    *store.Store
+	members  atomic.Int64
+	looks    *queue[int32, Sighting]
+	renewals *queue[store.Renewal, bool]
+	stop     context.CancelFunc
 }
 
 func acquire(origin *pgxpool.Pool, logger watermill.LoggerAdapter) (*hub, error) {
@@ -54,11 +64,13 @@ func acquire(origin *pgxpool.Pool, logger watermill.LoggerAdapter) (*hub, error)
 		config := origin.Config() // a copy, with the user's hooks
 		config.MaxConns, config.MinConns, config.MinIdleConns = connections, 0, 0
 		config.ConnConfig.OnNotification = nil // would swallow the wake-ups
+		config.PingTimeout = cmp.Or(config.PingTimeout, pingTimeout)
 		pool, err := pgxpool.NewWithConfig(context.Background(), config)
 		if err != nil {
 			return nil, fmt.Errorf("copy the pool: %w", err)
 		}
 		h = &hub{origin: origin, pool: pool, listener: newListener(pool, logger), installations: map[string]*installation{}}
+		h.gate.turns = make(chan struct{}, connections-1)
 		registry.hubs[origin] = h
 	}
 	h.users++
@@ -80,7 +92,7 @@ func (h *hub) release() {
 	go func() {
 		defer close(closed)
 		h.listener.stop()
-		h.janitors.Wait()
+		h.chores.Wait()
 		h.pool.Close()
 	}()
 	select {
@@ -95,22 +107,21 @@ func (h *hub) add(m *Member, interest Interest) {
 	in := h.installations[interest.Store.Name()]
 	if in == nil {
 		ctx, stop := context.WithCancel(context.Background())
-		in = &installation{
-			store: interest.Store, members: map[*Member]struct{}{}, lookout: lookout{turn: make(chan struct{}, 1)}, stopJanitor: stop,
-		}
+		in = &installation{hub: h, store: interest.Store, looks: newQueue[int32, Sighting](), renewals: newQueue[store.Renewal, bool](), stop: stop}
 		h.installations[interest.Store.Name()] = in
-		h.janitors.Go(func() { runJanitor(ctx, h.pool, interest.Store, interest.Logger) })
+		h.chores.Go(func() { in.runLookout(ctx) })
+		h.chores.Go(func() { in.runRenewer(ctx) })
+		h.chores.Go(func() { in.runJanitor(ctx, interest.Logger) })
 	}
-	in.members[m], m.installation = struct{}{}, in
+	in.members.Add(1)
+	m.installation = in
 }
 
 func (h *hub) remove(m *Member) {
 	registry.Lock()
 	defer registry.Unlock()
-	in := m.installation
-	delete(in.members, m)
-	if len(in.members) == 0 {
-		in.stopJanitor()
+	if in := m.installation; in.members.Add(-1) == 0 {
+		in.stop()
 		delete(h.installations, in.store.Name())
 	}
 }
@@ -133,7 +144,7 @@ type Member struct {
 	channel      string
 	installation *installation
 	subscription *store.Subscription
-	wake         chan struct{}
+	wake, missed chan struct{}
 }
 
 // Join adds a subscription to the hub of a pool. It must Leave.
@@ -142,7 +153,8 @@ func Join(pool *pgxpool.Pool, interest Interest) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{hub: h, channel: interest.Store.Channel(), subscription: interest.Subscription, wake: make(chan struct{}, 1)}
+	m := &Member{hub: h, channel: interest.Store.Channel(), subscription: interest.Subscription}
+	m.wake, m.missed = make(chan struct{}, 1), make(chan struct{}, 1)
 	h.add(m, interest)
 	if !interest.Listen {
 		return m, nil
@@ -164,12 +176,8 @@ func (m *Member) Pool() *pgxpool.Pool { return m.hub.pool }
 // Wake signals that there may be new messages.
 func (m *Member) Wake() <-chan struct{} { return m.wake }
 
-func (m *Member) signal() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
-}
+// Missed signals that wake-ups may have been lost, while nobody listened.
+func (m *Member) Missed() <-chan struct{} { return m.missed }
 
 // Leave ends the membership.
 func (m *Member) Leave() {

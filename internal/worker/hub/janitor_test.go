@@ -2,7 +2,6 @@ package hub
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -25,10 +24,11 @@ func aged(t *testing.T) (*testdb.DB, func() int64) {
 	db.Exec(`select outbox.subscribe('g', 't', false, true, true)`)
 	st, err := store.New("")
 	require.NoError(t, err)
+	in := &installation{store: st, hub: &hub{pool: db.Pool, gate: gate{turns: make(chan struct{}, 1)}}}
 	return db, func() int64 {
-		result, err := pass(t.Context(), db.Pool, st)
+		deleted, err := in.tidy(t.Context())
 		require.NoError(t, err)
-		return result.deleted
+		return deleted
 	}
 }
 
@@ -62,10 +62,4 @@ func TestYieldsToAnotherCleanup(t *testing.T) {
 	assert.Zero(t, sweep())
 	require.NoError(t, other.Rollback(t.Context()))
 	assert.EqualValues(t, 3, sweep())
-}
-
-func TestRestGrowsWithWhatIsKept(t *testing.T) {
-	assert.Equal(t, shortestRest, restAfter(time.Millisecond))
-	assert.Equal(t, 200*time.Second, restAfter(2*time.Second))
-	assert.Equal(t, longestRest, restAfter(time.Hour))
 }

@@ -2,6 +2,9 @@ package hub
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,11 +17,8 @@ import (
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-const (
-	// A connection that has gone silent looks like one with no news, so it is pinged.
-	pingInterval     = 10 * time.Second
-	statementTimeout = 5 * time.Second
-)
+// A connection that has gone silent looks like one with no news, so it is pinged.
+const pingInterval = 10 * time.Second
 
 // listener passes wake-ups to members. It connects once it has one. Wake-ups are only
 // hints: while it is down, members poll.
@@ -30,13 +30,23 @@ type listener struct {
 	start  func()
 
 	mu        sync.Mutex
-	members   map[*Member]struct{}
-	interrupt context.CancelFunc // ends the present wait, so that a new channel is heard
+	audiences map[string]audience // by channel
+	interrupt context.CancelFunc  // ends the present wait, so that a new channel is heard
+}
+
+// audience has the members on one channel by their topics, and those with a wildcard under "*".
+type audience map[string]map[*Member]struct{}
+
+func (m *Member) audienceKey() string {
+	if strings.Contains(m.subscription.Pattern, "*") {
+		return "*"
+	}
+	return m.subscription.Pattern
 }
 
 func newListener(pool *pgxpool.Pool, logger watermill.LoggerAdapter) *listener {
 	ctx, cancel := context.WithCancel(context.Background())
-	l := &listener{pool: pool, logger: logger, cancel: cancel, members: map[*Member]struct{}{}, interrupt: func() {}}
+	l := &listener{pool: pool, logger: logger, cancel: cancel, audiences: map[string]audience{}, interrupt: func() {}}
 	l.start = sync.OnceFunc(func() { l.done.Go(func() { l.run(ctx) }) })
 	return l
 }
@@ -49,15 +59,28 @@ func (l *listener) stop() {
 func (l *listener) add(m *Member) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.members[m] = struct{}{}
-	l.interrupt()
+	if l.audiences[m.channel] == nil {
+		l.audiences[m.channel] = audience{}
+		l.interrupt()
+	}
+	a, key := l.audiences[m.channel], m.audienceKey()
+	if a[key] == nil {
+		a[key] = map[*Member]struct{}{}
+	}
+	a[key][m] = struct{}{}
 	l.start()
 }
 
 func (l *listener) remove(m *Member) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.members, m)
+	a, key := l.audiences[m.channel], m.audienceKey()
+	if delete(a[key], m); len(a[key]) == 0 {
+		delete(a, key)
+	}
+	if len(a) == 0 {
+		delete(l.audiences, m.channel)
+	}
 }
 
 func (l *listener) run(ctx context.Context) {
@@ -104,19 +127,14 @@ func (l *listener) listen(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// wait listens to any new channels, and passes on wake-ups until a member joins or it is
+// wait listens to any new channels, and passes on wake-ups until there is another, or it is
 // time for a ping.
 func (l *listener) wait(ctx context.Context, conn *pgx.Conn, heard map[string]bool) error {
 	waiting, cancel := context.WithTimeout(ctx, pingInterval)
 	defer cancel()
-	var unheard []*Member
 	l.mu.Lock()
 	l.interrupt = cancel
-	for m := range l.members {
-		if !heard[m.channel] {
-			unheard = append(unheard, m)
-		}
-	}
+	channels := slices.Collect(maps.Keys(l.audiences))
 	l.mu.Unlock()
 
 	bounded, cancelBounded := context.WithTimeout(ctx, statementTimeout)
@@ -124,14 +142,14 @@ func (l *listener) wait(ctx context.Context, conn *pgx.Conn, heard map[string]bo
 	if err := conn.Ping(bounded); err != nil {
 		return err
 	}
-	for _, m := range unheard {
-		if !heard[m.channel] {
-			if err := store.Listen(bounded, conn, m.channel); err != nil {
+	for _, channel := range channels {
+		if !heard[channel] {
+			if err := store.Listen(bounded, conn, channel); err != nil {
 				return err
 			}
-			heard[m.channel] = true
+			heard[channel] = true
+			l.began(channel)
 		}
-		m.signal() // for what was published while nobody listened
 	}
 
 	for {
@@ -148,12 +166,25 @@ func (l *listener) wait(ctx context.Context, conn *pgx.Conn, heard map[string]bo
 	}
 }
 
+// began tells a channel's members that it is heard from now on.
+func (l *listener) began(channel string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, members := range l.audiences[channel] {
+		for m := range members {
+			signal(m.missed)
+		}
+	}
+}
+
 func (l *listener) dispatch(channel, topic string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for m := range l.members {
-		if m.channel == channel && wire.Match(m.subscription.Pattern, topic) {
-			m.signal()
+	for _, key := range []string{topic, "*"} {
+		for m := range l.audiences[channel][key] {
+			if wire.Match(m.subscription.Pattern, topic) {
+				signal(m.wake)
+			}
 		}
 	}
 }

@@ -2,47 +2,68 @@ package hub
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/watermill-outbox/outbox/internal/backoff"
 )
 
-// A look that takes longer fails, and leaves each worker to find out why.
-const lookTimeout = 2 * time.Second
+const (
+	// mostSurveyed is the most subscriptions in one statement.
+	mostSurveyed = 5000
+	// unreachablePause is the wait for the next look while no connection can be made.
+	unreachablePause = time.Second
+	never            = 24 * time.Hour
+)
 
-// lookout is the poll that the idle members of an installation share, so that what they
-// cost the database hardly grows with their number.
-type lookout struct {
-	turn     chan struct{} // a lock, which guards the rest
-	lookedAt time.Time
-	nextDue  map[int32]time.Duration // counted from lookedAt
+// Sighting is what a look found. The zero value calls for an exchange.
+type Sighting struct {
+	// Quiet means that nothing was found to admit.
+	Quiet bool
+	// NextDue is the wait until something admitted can be leased.
+	NextDue time.Duration
+	// Again is the wait after which a look that was cut short should be repeated.
+	Again time.Duration
 }
 
-// Look reports whether the subscription had nothing to admit at some moment from since on,
-// and if so, the wait until something is due. After any error it reports false.
-func (m *Member) Look(ctx context.Context, since time.Time) (nextDue time.Duration, caughtUp bool) {
-	in := m.installation
-	l := &in.lookout
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return 0, false
-	}
-	if l.lookedAt.Before(since) {
-		ctx, cancel := context.WithTimeout(ctx, lookTimeout)
-		defer cancel()
-		l.lookedAt = time.Now()
-		l.nextDue, _ = in.store.Look(ctx, m.Pool(), in.subscriptions()) // the exchange that follows reports an error
-	}
-	nextDue, caughtUp = l.nextDue[m.subscription.ID]
-	return nextDue - time.Since(l.lookedAt), caughtUp
-}
+// Look polls for an idle member. It shares a statement with the others that are waiting, so
+// what they cost the database hardly grows with their number.
+func (m *Member) Look() <-chan Sighting { return m.installation.looks.ask(m.subscription.ID) }
 
-func (in *installation) subscriptions() []int32 {
-	registry.Lock()
-	defer registry.Unlock()
-	ids := make([]int32, 0, len(in.members))
-	for m := range in.members {
-		ids = append(ids, m.subscription.ID)
+func (in *installation) runLookout(ctx context.Context) {
+	var portion backoff.Portion
+	for in.looks.await(ctx) {
+		most := min(portion.Most(), mostSurveyed)
+		in.looks.gather(ctx, min(most, int(in.members.Load())))
+		if !in.hub.gate.enter(ctx) {
+			return
+		}
+		questions, subscriptions := in.looks.take(most)
+		began := time.Now()
+		bounded, cancel := context.WithTimeout(ctx, statementTimeout)
+		quiet, more, err := in.store.Survey(bounded, in.hub.pool, subscriptions)
+		cancel()
+		in.hub.gate.leave()
+
+		again := never
+		if _, unreachable := errors.AsType[*pgconn.ConnectError](err); unreachable {
+			again = unreachablePause
+		} else if err != nil {
+			portion.Shrink(len(questions))
+			again = time.Since(began)
+		} else if portion.Grow(); more {
+			again = 0
+		}
+		for i, q := range questions {
+			nextDue, found := quiet[q.about]
+			// After an error one member makes an exchange, which reports the cause. If all did,
+			// a process in trouble would multiply its work.
+			if err != nil && i > 0 {
+				nextDue, found = never, true
+			}
+			q.answer <- Sighting{Quiet: found, NextDue: nextDue - time.Since(began), Again: again}
+		}
 	}
-	return ids
 }

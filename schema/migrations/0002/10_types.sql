@@ -8,3 +8,15 @@ create type @schema@.request as (
     suspect  boolean, -- whether it can take a delivery that must run apart
     admit    integer  -- messages to read from the log, leased or not
 );
+
+create type @schema@.reshaping as (
+    request  jsonb,       -- what was asked for, to tell a repeated call from another
+    steps    text[],      -- those that are left
+    start    bigint,      -- each step goes through the deliveries above this id
+    reached  bigint,      -- and the present one has got this far
+    changed  bigint,      -- rows so far
+    consumer text,        -- whose inbox records go: those from since to until
+    since    timestamptz,
+    until    timestamptz,
+    records  bigint
+);

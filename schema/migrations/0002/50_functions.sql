@@ -6,10 +6,12 @@ set local check_function_bodies = off;
 drop function @schema@.admit(@schema@.subscriptions,@schema@.demand,@schema@.arrival[],text[]);
 drop function @schema@.advance(@schema@.subscriptions,@schema@.demand,integer,text[],text[],text[]);
 drop function @schema@.claim_due(integer,@schema@.demand);
+drop function @schema@.forget_claims(integer,bigint,bigint);
 drop function @schema@.park(integer,bigint,@schema@.arrival[]);
+drop function @schema@.relane(@schema@.subscriptions,boolean,boolean);
 drop function @schema@.yields(@schema@.subscriptions,@schema@.demand);
 
-CREATE OR REPLACE FUNCTION @schema@.admit(s @schema@.subscriptions, w @schema@.request, p_held text[], p_closed text[], OUT ids bigint[], OUT lanes text[], OUT more boolean, OUT contended boolean)
+CREATE OR REPLACE FUNCTION @schema@.admit(s @schema@.subscriptions, INOUT w @schema@.request, p_held text[], p_closed text[], p_spilled boolean, OUT ids bigint[], OUT lanes text[], OUT more boolean, OUT contended boolean)
  RETURNS record
  LANGUAGE plpgsql
 AS $$
@@ -25,8 +27,9 @@ begin
     more := v_log.more;
     contended := false;
     if v_log.arrivals <> '{}' then
-        v_offer := @schema@.runnable(s, w.run, v_log.arrivals, p_closed);
+        v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         v_leased := @schema@.lease(s.id, w, v_offer.offers, v_offer.positions);
+        w := v_leased.w;
         ids := v_leased.ids;
         if cardinality(ids) = cardinality(v_log.arrivals) then
             lanes := v_offer.lanes;
@@ -44,23 +47,165 @@ begin
     end if;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.claim(p_subscription integer, INOUT w @schema@.request, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[])
+CREATE OR REPLACE FUNCTION @schema@.admit_towards(p_subscription integer, p_ids bigint[])
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    s     @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
+    v_id  bigint;
+    v_log record;
+begin
+    -- Fails unless the cursor belongs to this cluster.
+    perform @schema@.load_subscription(s.id, s.serial, s.dead_blocks, false);
+    select max(id) filter (where not @schema@.admitted(s, id, xid)) into v_id from @schema@.messages where id = any (p_ids);
+    if v_id is null then
+        return false;
+    end if;
+    perform @schema@.check_sequence(@schema@.last_message_id(), greatest(s.last_id, v_id));
+    select * into v_log from @schema@.read_log(s, greatest(s.last_id, v_id), 2000);
+    if v_log.progress then
+        perform @schema@.park(s.id, s.last_position, v_log.arrivals);
+        s := v_log.moved;
+        s.last_position := s.last_position + cardinality(v_log.arrivals);
+        perform @schema@.save_cursor(s);
+    end if;
+    return v_log.progress;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.carry_on(s @schema@.subscriptions)
+ RETURNS @schema@.reshaping
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    c_records constant integer := 5000;
+    r       @schema@.reshaping := jsonb_populate_record(null::@schema@.reshaping, s.reshape);
+    v_page  record;
+    v_upto  timestamptz;
+    v_count bigint;
+begin
+    while r.steps <> '{}' loop
+        if r.steps[1] = 'inbox' then
+            v_upto := (
+                select created_at from @schema@.inbox where created_at >= r.since and created_at <= r.until
+                order by created_at offset c_records limit 1);
+            with gone as (
+                delete from @schema@.inbox
+                where created_at >= r.since and created_at <= coalesce(v_upto, r.until) and consumer || '' = r.consumer
+                returning 1
+            )
+            select count(*) into v_count from gone;
+            r.records := r.records + v_count;
+            r.changed := r.changed + v_count;
+            r.since := v_upto + interval '1 microsecond';
+            exit when v_upto is not null;
+        else
+            v_page := @schema@.reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            r.changed := r.changed + v_page.changed;
+            r.reached := v_page.upto;
+            exit when r.reached is not null;
+        end if;
+        r.steps := r.steps[2:];
+    end loop;
+    update @schema@.subscriptions set reshape = case when r.steps <> '{}' then to_jsonb(r) end where id = s.id;
+    return r;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.caught_up(p_subscriptions integer[])
+ RETURNS TABLE(id integer, wait_us bigint)
+ LANGUAGE sql
+AS $$
+    select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.change_subscription(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    s       @schema@.subscriptions;
+    v_steps text[];
+begin
+    perform from @schema@.settings for share; -- waits for a retention batch
+    s := @schema@.lock_subscription(p_subscription);
+    perform @schema@.check_alive(s);
+    if s.reshape is not null then
+        if (@schema@.carry_on(s)).steps <> '{}' then
+            return null;
+        end if;
+    end if;
+    p_serial := coalesce(p_serial, s.serial);
+    p_dead_blocks := coalesce(p_dead_blocks, s.dead_blocks);
+    if (p_serial, p_dead_blocks) <> (s.serial, s.dead_blocks) then
+        if not @schema@.vacate(s.id) then
+            return null;
+        end if;
+        -- A dead letter can only be first in a lane.
+        if p_serial and not s.serial and p_dead_blocks
+            and exists (select from @schema@.deliveries where subscription_id = s.id and state = 'dead' and lane <> '')
+        then
+            raise exception 'dead letters block some keys' using errcode = 'OB020';
+        end if;
+        v_steps := array_remove(array[case when not p_dead_blocks then 'unblock' end, case when p_serial <> s.serial then 'relane' end, 'promote'], null);
+    end if;
+    update @schema@.subscriptions
+    set consumer_group = coalesce(p_group, consumer_group), pattern = coalesce(p_pattern, pattern),
+        serial = p_serial, dead_blocks = p_dead_blocks
+    where id = s.id
+    returning * into s;
+    if v_steps is null then
+        return true;
+    end if;
+    s.reshape := @schema@.plan_reshape(v_steps);
+    return nullif((@schema@.carry_on(s)).steps = '{}', false);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.check_alive(s @schema@.subscriptions)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if s.id is null then
+        raise exception 'the subscription was deleted: subscribe again to create it anew' using errcode = 'OB005';
+    elsif s.reshape -> 'steps' ? 'drop' then
+        raise exception 'the subscription is being deleted: if that was interrupted, run "outbox subscription delete" again' using errcode = 'OB005';
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.claim(s @schema@.subscriptions, INOUT w @schema@.request, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[])
  RETURNS record
  LANGUAGE plpgsql
 AS $$
 #variable_conflict use_column
 declare
     c_new_share constant integer := 8; -- one in so many admissions is kept for new messages
+    v_first  record := @schema@.first_due(s);
     v_now    timestamptz := clock_timestamp();
     v_heads  integer;
     v_run    integer;
     v_offers @schema@.arrival[];
     v_leased record;
 begin
+    if (v_first.due_at <= v_now) is not true and not (w.suspect and exists (
+        select from @schema@.deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now)
+    ) then
+        ids := '{}';
+        return;
+    end if;
+
     -- Share the room among as many lanes as can run side by side.
     select count(*) into v_heads from (
         select from @schema@.deliveries
-        where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+        where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+          and (due_at, message_id) >= (v_first.due_at, v_first.id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
@@ -73,14 +218,15 @@ begin
         from (
             select * from (
                 select * from @schema@.deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
+                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
                 order by due_at, message_id
                 limit 1
                 for update skip locked) apart
             union all
             select * from (
                 select * from @schema@.deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                  and (due_at, message_id) >= (v_first.due_at, v_first.id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
@@ -93,7 +239,7 @@ begin
                 select *, bool_and(due_at <= v_now and suspicion < 2) over (rows unbounded preceding) as unbroken
                 from (
                     select * from @schema@.deliveries f
-                    where f.subscription_id = p_subscription and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
+                    where f.subscription_id = s.id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
                       and f.position > head.position
                     order by f.position
                     limit greatest(v_run - 1, 0)) behind
@@ -104,7 +250,7 @@ begin
         limit w.room
     ) offered;
 
-    v_leased := @schema@.lease(p_subscription, w, v_offers, null);
+    v_leased := @schema@.lease(s.id, w, v_offers, null);
     w := v_leased.w;
     ids := v_leased.ids;
     attempts := attempts[:cardinality(ids)];
@@ -115,6 +261,36 @@ begin
     w.admit := greatest(w.admit - cardinality(ids), (w.admit + c_new_share - 1) / c_new_share);
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.deletable(w @schema@.sweep, p_before timestamp with time zone, p_after bigint, p_upto bigint)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_nestloop TO 'off'
+ SET jit TO 'off'
+ SET plan_cache_mode TO 'force_custom_plan'
+AS $$
+begin
+    return array(
+        with aged as materialized (
+            select id, xid, topic, published_at from @schema@.messages
+            where id > p_after and id <= p_upto and published_at < p_before
+        ), readers as materialized (
+            select r.topic, array_agg((select s from @schema@.subscriptions s where s.id = r.subscription)) as subscriptions
+            from @schema@.readers(array(select id from @schema@.subscriptions), array(select distinct topic from aged)) r
+            group by r.topic
+        )
+        select m.id
+        from aged m
+        left join readers r on r.topic = m.topic
+        where coalesce(
+            (select bool_and(@schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) from unnest(r.subscriptions) s),
+            w.unsubscribed)
+        except
+        select message_id from @schema@.deliveries
+        where message_id > p_after and message_id <= p_upto and not (w.dry_dead and state = 'dead' and failed_at < p_before));
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean)
  RETURNS bigint
  LANGUAGE plpgsql
@@ -122,7 +298,7 @@ CREATE OR REPLACE FUNCTION @schema@.discard(p_subscription integer, p_ids bigint
  SET jit TO 'off'
 AS $$
 declare
-    s       @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+    s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
     v_lanes text[];
 begin
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane), '{}') into p_ids, v_lanes
@@ -149,7 +325,7 @@ begin
         p_holding => p_holding, p_lanes => p_lanes, p_full_lanes => p_full_lanes) x;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint)
+CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint)
  RETURNS record
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -168,12 +344,16 @@ declare
     v_mine    @schema@.leases;
     v_others  @schema@.leases[] := '{}';
     v_theirs  text[] := '{}';
+    v_spilled boolean := false;
+    v_moved   integer := 0;
+    v_lanes   text[] := '{}'; -- of what this call leases
     v_looked  record;
     v_settled record;
     v_claimed record;
     v_new     record;
 begin
     ids := '{}';
+    bytes := 0;
     stalled := '{}';
     more := false;
     contended := false;
@@ -202,8 +382,20 @@ begin
         return;
     end if;
 
+    -- An operator who was interrupted has left this to the workers.
+    if s.reshape is not null then
+        if not s.paused then
+            perform @schema@.carry_on(s);
+        end if;
+        status := case when s.paused then 'paused' else 'ok' end;
+        more := not s.paused;
+        return;
+    end if;
+
     if v_mine.id is not null then
         v_settled := @schema@.settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_lanes);
+        v_mine := v_settled.l;
+        v_moved := v_settled.settled;
         stalled := v_settled.stalled;
         p_lanes := p_lanes || v_settled.stalled_lanes;
         p_full_lanes := p_full_lanes || v_settled.stalled_lanes;
@@ -212,7 +404,7 @@ begin
         end if;
     end if;
     if v_others <> '{}' then
-        v_theirs := @schema@.recover(v_others);
+        select r.lanes, r.spilled into v_theirs, v_spilled from @schema@.recover(v_others) r;
     end if;
 
     status := 'ok';
@@ -221,30 +413,33 @@ begin
     elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
-        if @schema@.next_due(s.id, w.lease, w.suspect) <= clock_timestamp() then
-            v_claimed := @schema@.claim(s.id, w);
-            w := v_claimed.w;
-            ids := v_claimed.ids;
-            attempts := v_claimed.attempts;
-            suspicions := v_claimed.suspicions;
-            p_lanes := p_lanes || v_claimed.lanes;
-        end if;
+        v_claimed := @schema@.claim(s, w);
+        w := v_claimed.w;
+        ids := v_claimed.ids;
+        attempts := v_claimed.attempts;
+        suspicions := v_claimed.suspicions;
+        v_lanes := v_lanes || v_claimed.lanes;
         if w.admit > 0 then
-            v_new := @schema@.admit(s, w, v_theirs || p_lanes, v_theirs || p_full_lanes);
+            v_new := @schema@.admit(s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes, v_spilled);
+            w := v_new.w;
             ids := ids || v_new.ids;
-            p_lanes := p_lanes || v_new.lanes;
+            v_lanes := v_lanes || v_new.lanes;
             more := v_new.more;
             contended := v_new.contended;
         end if;
+        bytes := p_bytes - w.bytes;
     end if;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
-        insert into @schema@.leases (subscription_id, id, claim, expires_at, hungry_until, lanes)
-        values (s.id, p_lease, p_claim, clock_timestamp() + p_lease_time,
-                case when p_hungry and ids <> '{}' then clock_timestamp() + c_hungry_for else v_mine.hungry_until end,
-                array(select distinct unnest(p_lanes)))
-        on conflict (subscription_id, id) do update
-        set claim = excluded.claim, expires_at = excluded.expires_at, hungry_until = excluded.hungry_until, lanes = excluded.lanes;
+        if v_mine.id is null then
+            select s.id, p_lease, '{}', 0, 0 into v_mine.subscription_id, v_mine.id, v_mine.ids, v_mine.spilled, v_mine.strained;
+        end if;
+        v_mine.claim := p_claim;
+        v_mine.expires_at := clock_timestamp() + p_lease_time;
+        if p_hungry and ids <> '{}' then
+            v_mine.hungry_until := clock_timestamp() + c_hungry_for;
+        end if;
+        perform @schema@.store_lease(v_mine, p_lanes, ids, v_lanes, v_moved + cardinality(ids));
     elsif v_mine.id is not null then
         delete from @schema@.leases where subscription_id = s.id and id = p_lease;
     end if;
@@ -268,6 +463,55 @@ begin
         delete from @schema@.deliveries
         where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = p_subscription and lease_id is not distinct from p_lease;
     end loop;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.first_due(s @schema@.subscriptions, OUT due_at timestamp with time zone, OUT id bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_pile  constant integer := 1000; -- index entries
+    c_lasts constant interval := '1 minute';
+    v_now     timestamptz := clock_timestamp();
+    v_expired boolean := s.due_until <= v_now;
+    v_read    bigint := pg_stat_get_xact_tuples_returned('@schema@.deliveries_due'::regclass);
+begin
+    if v_expired then
+        s.due_from := '-infinity';
+    elsif s.due_until is not null then
+        select f.due_from, f.due_from_id into s.due_from, s.due_from_id from @schema@.subscriptions f where f.id = s.id;
+    end if;
+    select d.due_at, d.message_id into due_at, id from @schema@.deliveries d
+    where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) is false and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+    order by d.due_at, d.message_id
+    limit 1;
+
+    if pg_stat_get_xact_tuples_returned('@schema@.deliveries_due'::regclass) - v_read > c_pile then
+        update @schema@.subscriptions f
+        set due_from = least(due_at, v_now), due_from_id = case when due_at <= v_now then first_due.id else 0 end,
+            due_until = case when v_expired is false then f.due_until else v_now + c_lasts end
+        where f.id = s.id;
+    elsif v_expired then
+        update @schema@.subscriptions f set due_from = default, due_from_id = default, due_until = null where f.id = s.id;
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.forget_claims(l @schema@.leases, p_known bigint)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_ids bigint[] := @schema@.leased_ids(l);
+begin
+    with forgotten as (
+        update @schema@.deliveries
+        set state = @schema@.parked_state(lane), lease_id = null, claim = null
+        where message_id = any (v_ids) and subscription_id = l.subscription_id and lease_id = l.id and claim > p_known
+        returning message_id
+    )
+    select array(select message_id from forgotten) into v_ids;
+    perform @schema@.note_due(l.subscription_id, v_ids);
+    return v_ids;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.give_back(s @schema@.subscriptions, p_lease bigint, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[])
@@ -305,7 +549,22 @@ begin
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
                 as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text, waits_for text))
     where message_id = any (v_locked) and subscription_id = s.id;
+    perform @schema@.note_due(s.id, v_locked);
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.holds_in(p_subscription integer, p_lane text)
+ RETURNS SETOF @schema@.holds
+ LANGUAGE sql
+ STABLE
+AS $$
+    select * from @schema@.holds h where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.ids_in(p_ranges int8multirange)
+ RETURNS SETOF bigint
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select generate_series(lower(r), upper(r) - 1) from unnest(p_ranges) r $$;
 
 CREATE OR REPLACE FUNCTION @schema@.index_changes(p_concurrently boolean)
  RETURNS TABLE(summary text, statement text)
@@ -329,6 +588,85 @@ AS $$
     ) change (step, summary, statement, needed)
     where needed
     order by place, step
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.inspect_idle(p_subscriptions integer[], p_high bigint, OUT quiet integer[], OUT paused integer[], OUT movable @schema@.subscriptions[], OUT upto bigint, OUT seen pg_snapshot)
+ RETURNS record
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+#variable_conflict use_column
+declare
+    c_lag_each  constant integer := 20;
+    c_wait_each constant interval := '10 ms';
+    c_window    constant integer := 50000;
+    v_lag    bigint := c_lag_each * cardinality(p_subscriptions);
+    v_epoch  integer := (select epoch from @schema@.settings where cluster = (select system_identifier from pg_control_system()));
+    v_now    pg_snapshot := pg_current_snapshot();
+    v_usable integer[];
+    v_from   bigint;
+    v_upto   bigint;
+    v_busy   integer[];
+    v_late   boolean;
+begin
+    select array_agg(id) filter (where not paused), array_agg(id) filter (where paused), min(last_id) filter (where not paused)
+    into v_usable, paused, v_from
+    from @schema@.subscriptions s
+    where id = any (p_subscriptions) and @schema@.is_current(s, v_epoch) and last_id <= p_high
+      and (paused or (target is null and reshape is null));
+    v_upto := least(p_high, greatest(c_window, 2 * v_lag) + (select id from @schema@.messages where id > v_from order by id limit 1));
+
+    -- For each topic, its newest row, and of each late transaction its first.
+    with news as materialized (
+        select topic, null::xid8 as xid, max(id) as id from @schema@.messages where id > v_from and id <= v_upto group by topic
+        union all
+        select topic, xid, min(id) from @schema@.late_rows(v_usable, v_now) group by topic, xid
+    )
+    select exists (select from news where xid is not null), array(
+        select s.id
+        from @schema@.readers(case when exists (select from news) then v_usable end, array(select distinct topic from news)) r
+        join (select topic, array_agg(xid) as xids, array_agg(id) as ids from news group by topic) n on n.topic = r.topic
+        cross join lateral (select * from @schema@.subscriptions where id = r.subscription offset 0) s
+        where exists (
+            select from unnest(n.xids, n.ids) m (xid, id)
+            where m.id > s.last_id or (m.xid is not null and not pg_visible_in_snapshot(m.xid, s.seen))))
+    into v_late, v_busy;
+
+    select array_agg(id), array_agg(s) filter (
+        where (last_id < v_upto or (last_id = v_upto and v_late))
+          and (v_upto < p_high or v_upto - last_id >= v_lag or moved_at <= clock_timestamp() - c_wait_each * (cardinality(p_subscriptions) - 1)))
+    into quiet, movable
+    from @schema@.subscriptions s
+    where id = any (array(select unnest(v_usable) except select unnest(v_busy)));
+    upto := v_upto;
+    seen := v_now;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.late_rows(p_subscriptions integer[], p_upto pg_snapshot)
+ RETURNS SETOF @schema@.messages
+ LANGUAGE sql
+ STABLE
+AS $$
+    with cursors as materialized (
+        select seen, last_id, floor_id from @schema@.subscriptions where id = any (p_subscriptions) and last_id > floor_id
+    ), points (x, from_here, only_here) as (
+        select pg_snapshot_xmax(seen)::text::bigint, last_id, null::bigint from cursors
+        union all
+        select x::text::bigint + step, null, case when step = 0 then last_id end from cursors, pg_snapshot_xip(seen) x, generate_series(0, 1) step
+        union all
+        select x::text::bigint + step, null, null from pg_snapshot_xip(p_upto) x, generate_series(0, 1) step
+        union all
+        select pg_snapshot_xmax(p_upto)::text::bigint, null, null
+    ), ranges as materialized (
+        select x::text::xid8 as low, (lead(x) over up - 1)::text::xid8 as high, greatest(max(max(from_here)) over up, max(only_here)) as last_id
+        from points
+        group by x
+        window up as (order by x)
+    )
+    select m.*
+    from ranges r
+    cross join lateral (select * from @schema@.written_by(r.low, r.high, 0, (select min(floor_id) from cursors), r.last_id) offset 0) m
+    where r.last_id is not null and pg_visible_in_snapshot(r.low, p_upto)
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.lease(p_subscription integer, INOUT w @schema@.request, p_offers @schema@.arrival[], p_positions bigint[], OUT ids bigint[])
@@ -358,6 +696,67 @@ begin
     end if;
     w.room := w.room - cardinality(ids);
     w.bytes := w.bytes - v_bytes;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.leased_ids(l @schema@.leases)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'on'
+ SET plan_cache_mode TO 'force_custom_plan'
+AS $$
+declare
+    v_spilled bigint[] := '{}';
+begin
+    if l.spilled > 0 then
+        v_spilled := array(select message_id from @schema@.holds where subscription_id = l.subscription_id and lease_id = l.id);
+    end if;
+    if l.ids is not null and cardinality(v_spilled) = l.spilled then
+        return v_spilled || array(select @schema@.ids_in(l.ids));
+    end if;
+    return array(select message_id from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.let_go(INOUT l @schema@.leases, p_left int8multirange, OUT lanes text[])
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+begin
+    lanes := '{}';
+    if l.spilled > 0 then
+        with gone as (
+            delete from @schema@.holds
+            where message_id = any (array(select @schema@.ids_in(p_left))) and subscription_id = l.subscription_id and lease_id = l.id
+            returning lane
+        )
+        select array(select lane from gone) into lanes;
+        l.spilled := l.spilled - cardinality(lanes);
+    end if;
+    l.ids := l.ids - p_left;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.load_subscription(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lock boolean)
+ RETURNS @schema@.subscriptions
+ LANGUAGE plpgsql
+AS $$
+declare
+    s @schema@.subscriptions;
+begin
+    if p_lock then
+        select * into s from @schema@.subscriptions where id = p_subscription for no key update;
+    else
+        select * into s from @schema@.subscriptions where id = p_subscription;
+    end if;
+    if s.id is null or s.reshape is not null then
+        perform @schema@.check_alive(s);
+    end if;
+    perform @schema@.check_modes(s, p_serial, p_dead_blocks)
+    from @schema@.settings
+    where @schema@.is_current(s, epoch) and cluster = (select system_identifier from pg_control_system());
+    if not found then
+        raise exception 'the cursor comes from another cluster and must be adopted' using errcode = 'OB001';
+    end if;
+    return s;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.lock_tables(p_tables text[], p_tries integer DEFAULT NULL::integer)
@@ -395,6 +794,20 @@ begin
     end loop;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.lock_to_mend(p_subscription integer)
+ RETURNS @schema@.subscriptions
+ LANGUAGE plpgsql
+AS $$
+declare
+    s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+begin
+    perform @schema@.check_alive(s);
+    if s.reshape is not null then
+        raise exception 'a replay or change of mode of this subscription is not finished' using errcode = 'OB021';
+    end if;
+    return s;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.look(p_subscription integer, p_serial boolean, p_dead_blocks boolean, w @schema@.request, OUT status text, OUT wait_us bigint)
  RETURNS record
  LANGUAGE plpgsql
@@ -413,7 +826,7 @@ begin
     end if;
     s := @schema@.load_subscription(p_subscription, p_serial, p_dead_blocks, false);
     status := case when s.paused then 'paused' when @schema@.yields(s, w) then 'yielded' end;
-    if status is null and @schema@.last_message_id() = s.last_id and s.target is null then
+    if status is null and @schema@.last_message_id() = s.last_id and s.target is null and s.reshape is null then
         v_next := @schema@.next_due(s.id, w.lease, w.suspect);
         if (v_next is null or v_next > clock_timestamp())
             and not exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1))
@@ -424,25 +837,164 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.lower_floor(p_subscription integer, p_due_at timestamp with time zone, p_id bigint)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if p_due_at is not null then
+        update @schema@.subscriptions set due_from = p_due_at, due_from_id = p_id
+        where id = p_subscription and (due_from, due_from_id) > (p_due_at, p_id);
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.maybe_parked(p_subscription integer, p_lanes text[])
+ RETURNS text[]
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    c_few  constant integer := 256;
+    c_cost constant integer := 16; -- the listing gives up at one in so many lanes
+    v_most   integer := cardinality(p_lanes) / c_cost;
+    v_parked text[];
+begin
+    if cardinality(p_lanes) <= c_few then
+        return p_lanes;
+    end if;
+    v_parked := array(
+        with recursive walk (lane) as (
+            select '' collate "C"
+            union all
+            select (
+                select d.lane from @schema@.deliveries d
+                where d.subscription_id = p_subscription and d.lane > walk.lane and d.lane <> '' and d.state <> 'leased'
+                order by d.lane
+                limit 1)
+            from walk
+            where lane is not null)
+        select lane from walk where lane <> '' limit v_most + 1);
+    if v_parked = '{}' then
+        return v_parked;
+    elsif cardinality(v_parked) > v_most then
+        return p_lanes;
+    end if;
+    return array(select unnest(p_lanes) intersect select unnest(v_parked));
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.next_due(p_subscription integer, p_lease bigint, p_suspect boolean)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return (
+        select least(
+            s.due_until,
+            (select due_at from @schema@.deliveries
+             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
+             order by due_at limit 1),
+            (select due_at from @schema@.deliveries
+             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
+            (select min(expires_at) from @schema@.leases where subscription_id = s.id and id <> p_lease))
+        from @schema@.subscriptions s
+        where s.id = p_subscription);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.note_due(p_subscription integer, p_ids bigint[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if exists (select from @schema@.subscriptions where id = p_subscription and due_until is not null) then
+        perform @schema@.lower_floor(p_subscription, min(due_at) filter (where state = 'due'), min(message_id))
+        from @schema@.deliveries
+        where message_id = any (p_ids) and subscription_id = p_subscription;
+    end if;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.park(p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[], p_leased bigint[] DEFAULT '{}'::bigint[], p_held text[] DEFAULT NULL::text[])
  RETURNS text[]
  LANGUAGE plpgsql
 AS $$
 declare
-    v_lanes text[];
+    v_lanes  text[];
+    v_due_at timestamptz;
+    v_id     bigint;
 begin
     with parked as (
         insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state)
         select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, @schema@.parked_state(a.lane)
         from unnest(p_arrivals) with ordinality a
         where a.id not in (select unnest(p_leased))
-        returning lane
+        returning lane, due_at, message_id
     )
-    select array(select lane from parked where lane <> '') into v_lanes;
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = ''), min(message_id)
+    into v_lanes, v_due_at, v_id
+    from parked;
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
     if v_lanes <> '{}' then
         perform @schema@.promote(p_subscription, v_lanes, coalesce(p_held, @schema@.held_lanes(p_subscription)));
     end if;
     return v_lanes;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.partway(s @schema@.subscriptions, p_high bigint)
+ RETURNS pg_snapshot
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    c_rows constant integer := 100000;
+    v_now  pg_snapshot := pg_current_snapshot();
+    v_stop xid8;
+    v_open xid8[];
+begin
+    if p_high - s.last_id <= c_rows or s.last_id <= s.floor_id then
+        return null;
+    end if;
+    select m.xid into v_stop
+    from @schema@.finished_between(s.seen, v_now) r
+    cross join lateral (
+        select xid from @schema@.messages where xid >= r.low and xid <= r.high and xid <> '0' order by xid, id offset 0) m
+    where r.low < r.high
+    offset c_rows limit 1;
+    v_open := array(select x from pg_snapshot_xip(v_now) x where x < v_stop) || v_stop;
+    return v_open[1] || ':' || v_stop::text::bigint + 1 || ':' || array_to_string(v_open, ',');
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.plan_reshape(p_steps text[], p_start bigint DEFAULT 0)
+ RETURNS jsonb
+ LANGUAGE sql
+ IMMUTABLE
+AS $$
+    select jsonb_build_object('steps', p_steps, 'start', p_start, 'changed', 0, 'records', 0)
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.promote(p_subscription integer, p_lanes text[], p_held text[])
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_due_at timestamptz;
+    v_id     bigint;
+begin
+    with promoted as (
+        update @schema@.deliveries
+        set state = 'due'
+        where subscription_id = p_subscription and message_id = any (array(
+            select head.message_id
+            from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
+            cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
+            where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0)))
+        returning due_at, message_id
+    )
+    select min(due_at), min(message_id) into v_due_at, v_id from promoted;
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.publish(topic text, payload bytea, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
@@ -491,25 +1043,332 @@ begin
     return v_uuid;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.recover(p_others @schema@.leases[])
- RETURNS text[]
+CREATE OR REPLACE FUNCTION @schema@.ranges_of(p_ids bigint[])
+ RETURNS int8multirange
+ LANGUAGE plpgsql
+ IMMUTABLE
+AS $$
+declare
+    v_span int8range;
+begin
+    if coalesce(p_ids, '{}') = '{}' then
+        return '{}';
+    end if;
+    select int8range(min(id), max(id) + 1) into v_span from unnest(p_ids) id;
+    if upper(v_span) - lower(v_span) = cardinality(p_ids) then
+        return int8multirange(v_span);
+    end if;
+    return (select range_agg(int8range(id, id + 1)) from unnest(p_ids) id);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.read_ahead(s @schema@.subscriptions, p_high bigint, p_limit integer, OUT arrivals @schema@.arrival[], OUT upto bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    c_near   constant integer := 256;   -- so few ids are simply read
+    c_sample constant integer := 64;    -- the rows that show whether the log is mostly others'
+    c_share  constant integer := 4;     -- it is not, if one in so many is ours
+    c_topics constant integer := 64;    -- the most that are merged
+    c_scan   constant integer := 20000; -- the most ids that are read in order
+    v_like   text := @schema@.like_pattern(s.pattern);
+    v_jobs   boolean := starts_with(s.pattern, '$job/');
+    v_first  bigint;
+    v_ours   integer;
+    v_topics text[];
+begin
+    -- The conditions on the topic are matches(), with the pattern prepared once.
+    upto := p_high;
+    if p_high - s.last_id > c_near then
+        select min(id), count(*) filter (where topic like v_like and starts_with(topic, '$job/') = v_jobs) into v_first, v_ours
+        from (select id, topic from @schema@.messages where id > s.last_id and id <= p_high order by id limit c_sample) sample;
+        if v_ours * c_share >= c_sample then
+            upto := least(p_high, v_first + least(c_near + 2 * c_share * p_limit::bigint, c_scan));
+        else
+            v_topics := @schema@.topics_of(s.pattern, s.last_id, c_topics);
+            upto := least(p_high, case when v_topics is null then v_first + c_scan end);
+        end if;
+    end if;
+
+    if v_topics is null then
+        arrivals := array(
+            select @schema@.arrival_of(m, s.serial)
+            from @schema@.messages m
+            where m.id > s.last_id and m.id <= upto and m.topic like v_like and starts_with(m.topic, '$job/') = v_jobs
+            order by m.id
+            limit p_limit);
+    else
+        -- Each topic gets a part of the limit, and the first to fill its part ends the page.
+        upto := least(upto, (
+            select min(nth.id) from unnest(v_topics) t cross join lateral (
+                select m.id from @schema@.messages m
+                where m.topic <> '' and m.topic = any (array[t]) and m.id > s.last_id and m.id <= p_high
+                order by m.topic, m.id
+                offset least(p_limit, 1 + c_share * p_limit / cardinality(v_topics)) - 1 limit 1) nth));
+        arrivals := array(
+            select m.arrival from unnest(v_topics) t cross join lateral (
+                select m.id, @schema@.arrival_of(m, s.serial) as arrival from @schema@.messages m
+                where m.topic <> '' and m.topic = any (array[t]) and m.id > s.last_id and m.id <= upto
+                order by m.topic, m.id offset 0) m
+            order by m.id
+            limit p_limit);
+    end if;
+    if cardinality(arrivals) = p_limit then
+        upto := (arrivals[p_limit]).id;
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.read_log(s @schema@.subscriptions, p_high bigint, p_limit integer, OUT arrivals @schema@.arrival[], OUT moved @schema@.subscriptions, OUT progress boolean, OUT more boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    c_page constant integer := 1000; -- the fewest stragglers, of any topic, that a call passes over
+    v_page     integer := greatest(p_limit, c_page);
+    v_partway  pg_snapshot := case when s.target is null then @schema@.partway(s, p_high) end;
+    v_snapshot pg_snapshot := coalesce(s.target, v_partway, pg_current_snapshot());
+    v_late     record;
+    v_fresh    record;
+begin
+    moved := s;
+    moved.moved_at := clock_timestamp();
+
+    select count(*) as found, array_agg(m.xid) as xids, array_agg(m.id) as ids,
+           array_agg(@schema@.arrival_of(m, s.serial)) filter (where @schema@.matches(s.pattern, m.topic)) as arrivals
+    into v_late
+    from @schema@.stragglers(s, v_snapshot, v_page) m;
+    arrivals := coalesce(v_late.arrivals, '{}');
+
+    -- Stragglers finish before any newer id, which may depend on them for its order.
+    progress := true;
+    more := true;
+    if v_late.found = v_page then
+        moved.target := v_snapshot;
+        moved.resume_xid := v_late.xids[v_page];
+        moved.resume_id := v_late.ids[v_page];
+        return;
+    end if;
+    moved.seen := v_snapshot;
+    moved.target := null;
+    moved.resume_xid := null;
+    moved.resume_id := null;
+    p_limit := p_limit - cardinality(arrivals);
+    if s.target is not null or v_partway is not null or p_limit <= 0 then
+        return;
+    end if;
+
+    v_fresh := @schema@.read_ahead(s, p_high, p_limit);
+    arrivals := arrivals || v_fresh.arrivals;
+    moved.last_id := v_fresh.upto;
+    progress := v_late.found > 0 or moved.last_id > s.last_id;
+    more := moved.last_id < p_high;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.readers(p_subscriptions integer[], p_topics text[])
+ RETURNS TABLE(subscription integer, topic text)
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_sort TO 'on'
+ SET enable_nestloop TO 'on'
+ SET jit TO 'off'
+AS $$
+declare
+    c_whole constant integer := 1000; -- longer than any topic
+begin
+    return query
+    with patterns as materialized (
+        select s.id, s.pattern, split_part(s.pattern, '*', 1) || tail as ends, length(tail) as tail,
+               case when strpos(s.pattern, '*') = 0 then c_whole else strpos(s.pattern, '*') - 1 end as head
+        from @schema@.subscriptions s, concat(case when strpos(s.pattern, '*') > 0 then split_part(s.pattern, '*', -1) end) tail
+        where s.id = any (p_subscriptions)
+    ), groups as (
+        select array_agg(k.id) filter (where k.id is not null) as ids, array_agg(k.name) filter (where k.id is not null) as patterns,
+               array_agg(k.name) filter (where k.id is null) as topics
+        from (
+            select p.head, p.tail, p.ends, p.id, p.pattern from patterns p
+            union all
+            select shape.head, shape.tail, left(t, shape.head) || right(t, shape.tail), null, t
+            from (select distinct p.head, p.tail from patterns p) shape, unnest(p_topics) t
+        ) k (head, tail, ends, id, name)
+        group by k.head, k.tail, k.ends
+    )
+    select p.id, t
+    from groups g
+    cross join lateral (
+        select u.id, u.pattern, @schema@.like_pattern(u.pattern) as operand from unnest(g.ids, g.patterns) u (id, pattern) offset 0) p
+    cross join lateral unnest(g.topics) t
+    where t like p.operand and starts_with(t, '$job/') = starts_with(p.pattern, '$job/');
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.recover(p_others @schema@.leases[], OUT lanes text[], OUT spilled boolean)
+ RETURNS record
  LANGUAGE plpgsql
 AS $$
 declare
-    l      @schema@.leases;
-    v_held text[] := '{}';
+    c_time constant interval := '20 ms'; -- after which no further takeover begins
+    l       @schema@.leases;
+    v_until timestamptz;
 begin
+    lanes := '{}';
+    spilled := false;
     foreach l in array p_others loop
-        if l.expires_at <= clock_timestamp() then
+        if l.expires_at <= clock_timestamp() and (v_until < clock_timestamp()) is not true then
+            v_until := coalesce(v_until, clock_timestamp() + c_time);
             perform @schema@.take_over(l);
-            l.lanes := (select lanes from @schema@.leases where subscription_id = l.subscription_id and id = l.id);
+            select * into l from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
         end if;
-        v_held := v_held || l.lanes;
+        lanes := lanes || l.lanes;
+        spilled := spilled or coalesce(l.spilled > 0, false);
     end loop;
-    return v_held;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.runnable(s @schema@.subscriptions, p_run integer, p_arrivals @schema@.arrival[], p_closed text[], OUT offers @schema@.arrival[], OUT positions bigint[], OUT lanes text[])
+CREATE OR REPLACE FUNCTION @schema@.renew(p_subscriptions integer[], p_leases bigint[], p_known bigint[], p_times_us bigint[])
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    r         record;
+    v_renewed bigint[] := '{}';
+begin
+    for r in select * from unnest(p_subscriptions, p_leases, p_known, p_times_us) u (subscription, lease, known, time_us) loop
+        perform from @schema@.leases
+        where subscription_id = r.subscription and id = r.lease and claim >= r.known and not revoked
+        for no key update skip locked;
+        if found then
+            update @schema@.leases set expires_at = greatest(expires_at, clock_timestamp() + r.time_us * interval '1 microsecond')
+            where subscription_id = r.subscription and id = r.lease;
+            v_renewed := v_renewed || r.lease;
+        end if;
+    end loop;
+    return v_renewed;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.requeue(p_subscription integer, p_ids bigint[])
+ RETURNS bigint
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
+    v_lanes text[];
+begin
+    with revived as (
+        update @schema@.deliveries d
+        set attempts = 0, suspicion = 0, due_at = clock_timestamp(),
+            position = case when d.lane = '' then s.last_position + array_position(p_ids, d.message_id) else d.position end,
+            (lane, state) = (
+                select lane, @schema@.parked_state(lane)
+                from coalesce(
+                    nullif(d.lane, ''),
+                    @schema@.lane_of(s.serial, (select key from @schema@.messages where id = d.message_id)),
+                    '') lane)
+        where d.message_id = any (p_ids) and d.subscription_id = s.id and d.state = 'dead'
+        returning d.lane
+    )
+    select coalesce(array_agg(lane), '{}') into v_lanes from revived;
+    update @schema@.subscriptions set last_position = last_position + cardinality(p_ids) where id = s.id;
+    perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
+    perform @schema@.wake(s.pattern);
+    return cardinality(v_lanes);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.reshape_page(s @schema@.subscriptions, p_step text, p_after bigint, OUT upto bigint, OUT changed bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_rows  constant integer := 5000;
+    c_reach constant integer := 50000;
+    v_ids   bigint[];
+    v_lanes text[];
+begin
+    upto := (select message_id from @schema@.deliveries where message_id > p_after order by message_id offset c_reach limit 1);
+    v_ids := array(
+        select message_id from @schema@.deliveries
+        where message_id > p_after and message_id <= coalesce(upto, 9223372036854775807) and subscription_id = s.id
+        order by message_id
+        limit c_rows);
+    upto := coalesce(v_ids[c_rows], upto);
+    changed := 0;
+
+    case p_step
+    when 'drop' then
+        delete from @schema@.deliveries where message_id = any (v_ids) and subscription_id = s.id;
+        get diagnostics changed = row_count;
+    when 'forget' then
+        -- One that an earlier pattern admitted would not be admitted again, so it remains.
+        with forgotten as (
+            delete from @schema@.deliveries d
+            where message_id = any (v_ids) and subscription_id = s.id
+              and (select @schema@.matches(s.pattern, topic) from @schema@.messages where id = d.message_id) is not false
+            returning lane, state
+        )
+        select count(*), array_agg(lane) filter (where lane <> '' and state <> 'waiting') into changed, v_lanes from forgotten;
+    when 'unblock' then
+        update @schema@.deliveries set lane = '' where message_id = any (v_ids) and subscription_id = s.id and state::text = 'dead' and lane > '';
+        get diagnostics changed = row_count;
+    when 'relane' then
+        -- Positions count through the whole subscription, so lanes that merge or split keep their order.
+        update @schema@.deliveries d
+        set (lane, state) = (
+            select lane, case when d.state = 'dead' then d.state else @schema@.parked_state(lane) end
+            from coalesce(@schema@.lane_of(s.serial, (select key from @schema@.messages where id = d.message_id)), '') lane)
+        where message_id = any (v_ids) and subscription_id = s.id and (state <> 'dead' or lane <> '');
+        get diagnostics changed = row_count;
+        perform @schema@.note_due(s.id, v_ids);
+    when 'promote' then
+        v_lanes := array(select lane from @schema@.deliveries where message_id = any (v_ids) and subscription_id = s.id);
+    end case;
+    perform @schema@.promote(s.id, v_lanes, '{}');
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone)
+ RETURNS bigint
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_request jsonb := jsonb_build_array(p_first, p_consumer, extract(epoch from p_since));
+    s @schema@.subscriptions;
+    r @schema@.reshaping;
+begin
+    perform from @schema@.settings for share; -- waits for a retention batch
+    s := @schema@.lock_subscription(p_subscription);
+    perform @schema@.check_alive(s);
+    if not @schema@.vacate(s.id) then
+        return null;
+    elsif s.reshape is null then
+        update @schema@.subscriptions set last_id = least(last_id, p_first - 1) where id = s.id;
+        s.reshape := @schema@.plan_reshape(case when p_consumer is null then '{forget}' else '{forget,inbox}' end::text[], p_first - 1)
+            || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
+    end if;
+    r := @schema@.carry_on(s);
+    return case when r.steps = '{}' and r.request = v_request then r.records end;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.run_now(p_subscription integer, p_ids bigint[])
+ RETURNS bigint
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
+    v_count bigint;
+begin
+    update @schema@.deliveries set due_at = clock_timestamp()
+    where message_id = any (p_ids) and subscription_id = s.id and lease_id is null and state <> 'dead' and due_at > clock_timestamp();
+    get diagnostics v_count = row_count;
+    perform @schema@.wake(s.pattern);
+    return v_count;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.runnable(s @schema@.subscriptions, w @schema@.request, p_arrivals @schema@.arrival[], p_closed text[], p_spilled boolean, OUT offers @schema@.arrival[], OUT positions bigint[], OUT lanes text[])
  RETURNS record
  LANGUAGE plpgsql
 AS $$
@@ -528,8 +1387,12 @@ begin
         v_blocked := v_blocked || array(
             select l from unnest(@schema@.maybe_parked(s.id, lanes)) l cross join lateral @schema@.parked_head(s.id, l));
     end if;
+    if p_spilled then
+        v_blocked := v_blocked || array(
+            select l from unnest(lanes) l where exists (select from @schema@.holds_in(s.id, l) h where h.lease_id <> w.lease offset 0));
+    end if;
 
-    if v_blocked = '{}' and v_latest <= v_now and v_longest <= p_run then
+    if v_blocked = '{}' and v_latest <= v_now and v_longest <= w.run then
         -- The usual case, which needs no sort.
         offers := p_arrivals;
         positions := array(select generate_series(s.last_position + 1, s.last_position + cardinality(p_arrivals)));
@@ -542,10 +1405,10 @@ begin
         select * from (
             select a.*, case
                 when a.lane = '' then a.due_at <= v_now
-                else a.lane not in (select unnest(v_blocked))
-                    and bool_and(a.due_at <= v_now) over in_lane and row_number() over in_lane <= p_run
+                else bool_and(a.due_at <= v_now) over in_lane and row_number() over in_lane <= w.run
             end as runs
             from unnest(p_arrivals) with ordinality a
+            where a.lane not in (select unnest(v_blocked))
             window in_lane as (partition by a.lane order by a.ordinality rows unbounded preceding)
         ) judged
         where runs
@@ -553,39 +1416,247 @@ begin
     ) in_order;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.settle(s @schema@.subscriptions, l @schema@.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[])
+CREATE OR REPLACE FUNCTION @schema@.settle(s @schema@.subscriptions, INOUT l @schema@.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[], OUT settled integer)
  RETURNS record
  LANGUAGE plpgsql
 AS $$
+declare
+    v_left int8multirange := @schema@.ranges_of(p_acks || p_given_back);
+    v_rest record;
 begin
     stalled := '{}';
     stalled_lanes := '{}';
+    settled := cardinality(p_acks) + cardinality(p_given_back);
+    for i in 1 .. cardinality(p_ack_runs) by 2 loop
+        v_left := v_left + int8multirange(int8range(p_ack_runs[i], p_ack_runs[i + 1] + 1));
+        settled := settled + p_ack_runs[i + 1] - p_ack_runs[i] + 1;
+    end loop;
     if l.claim > p_known then
-        perform @schema@.forget_claims(s.id, l.id, p_known);
+        v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(l, p_known));
     end if;
     perform @schema@.finish(s.id, l.id, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
         select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l.id, p_given_back, p_failures) g;
+        v_left := v_left - @schema@.ranges_of(stalled);
     end if;
-    if l.lanes <> '{}' then
-        perform @schema@.promote(s.id, queued, p_lanes || stalled_lanes) from @schema@.maybe_parked(s.id, l.lanes) queued where queued <> '{}';
+    v_rest := @schema@.let_go(l, v_left);
+    l := v_rest.l;
+    if l.lanes <> '{}' or v_rest.lanes <> '{}' then
+        perform @schema@.promote(s.id, queued, p_lanes || stalled_lanes)
+        from @schema@.maybe_parked(s.id, l.lanes || v_rest.lanes) queued
+        where queued <> '{}';
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.store_lease(l @schema@.leases, p_held text[], p_ids bigint[], p_lanes text[], p_moved integer)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+declare
+    -- What stays in the list may take this many bytes, and more for each delivery that moved.
+    c_free     constant integer := 256;
+    c_for_each constant integer := 64;
+    c_patience constant integer := 3; -- exchanges
+    v_count integer;
+begin
+    l.lanes := case when l.spilled = 0 then p_held else array(select unnest(l.lanes) intersect select unnest(p_held)) end;
+    l.strained := case
+        when pg_column_size(l.lanes) + pg_column_size(l.ids) > c_free + c_for_each * p_moved then least(l.strained + 1, c_patience)
+        else 0 end;
+    -- A role with the grants of version 1 may have none on the table, and can do without.
+    if l.strained = c_patience and has_table_privilege('@schema@.holds', 'insert') then
+        insert into @schema@.holds (message_id, subscription_id, lease_id, lane)
+        select message_id, subscription_id, lease_id, lane from @schema@.deliveries
+        where message_id = any (array(select @schema@.ids_in(l.ids))) and subscription_id = l.subscription_id and lease_id = l.id
+        on conflict (message_id, subscription_id) do update set lease_id = excluded.lease_id, lane = excluded.lane;
+        get diagnostics v_count = row_count;
+        l.spilled := l.spilled + v_count;
+        l.strained := 0;
+        l.ids := '{}';
+        l.lanes := '{}';
+    end if;
+
+    insert into @schema@.leases as was (subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained)
+    values (l.subscription_id, l.id, l.claim, l.expires_at, l.hungry_until, array(select distinct unnest(l.lanes || p_lanes)),
+            l.ids + @schema@.ranges_of(p_ids), l.spilled, l.strained)
+    on conflict (subscription_id, id) do update
+    set claim = excluded.claim, expires_at = greatest(was.expires_at, excluded.expires_at), hungry_until = excluded.hungry_until,
+        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.stragglers(s @schema@.subscriptions, upto pg_snapshot, page integer)
+ RETURNS SETOF @schema@.messages
+ LANGUAGE sql
+ STABLE
+AS $$
+    select m.*
+    from @schema@.finished_between(s.seen, upto) r
+    cross join lateral (
+        select * from @schema@.written_by(
+            greatest(r.low, s.resume_xid), r.high, case when s.resume_xid >= r.low then s.resume_id else 0 end, s.floor_id, s.last_id)
+        limit page
+    ) m
+    where s.last_id > s.floor_id and (s.resume_xid is null or r.high >= s.resume_xid)
+    limit page
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.subscribe(p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_from_newest boolean, OUT subscription_id integer, OUT created boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    s          @schema@.subscriptions;
+    v_settings @schema@.settings;
+    v_last_id  bigint := 0;
+begin
+    created := false;
+    select * into s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
+    -- Where there are many cursors, a few tell whether they come from a copy of this cluster.
+    if @schema@.cloned() or (s.id is null and exists (
+        select from @schema@.settings
+        where cluster <> (select system_identifier from pg_control_system()) or exists (
+            select from (select seen from @schema@.subscriptions order by id desc limit 100) newest
+            where pg_snapshot_xmax(seen) > pg_snapshot_xmax(pg_current_snapshot())))
+    ) then
+        perform @schema@.adopt_cluster();
+    end if;
+    if s.id is null then
+        -- Waits for a retention batch, whose deletions this cursor must not see half done.
+        select * into v_settings from @schema@.settings for share;
+        if p_from_newest then
+            v_last_id := @schema@.last_message_id();
+        end if;
+        insert into @schema@.subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, seen, epoch, floor_id)
+        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
+        on conflict (consumer_group, pattern) do nothing;
+        created := found;
+        select * into strict s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
+    end if;
+    perform @schema@.check_alive(s);
+    perform @schema@.check_modes(s, p_serial, p_dead_blocks);
+    subscription_id := s.id;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.survey(p_subscriptions integer[], OUT ids integer[], OUT waits_us bigint[], OUT more boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_nestloop TO 'off'
+ SET jit TO 'off'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET max_parallel_workers_per_gather TO '0'
+AS $$
+declare
+    v_high bigint := @schema@.last_message_id();
+    v      record := @schema@.inspect_idle(p_subscriptions, v_high);
+begin
+    -- A row that is locked, or has changed since it was judged, stays as it is.
+    if v.movable <> '{}' then
+        update @schema@.subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp()
+        where id = any (array(
+            select free.id from unnest(v.movable) judged cross join lateral (
+                select s.id from @schema@.subscriptions s
+                where s.id = judged.id and s.reshape is null
+                  and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
+                for no key update skip locked) free));
+    end if;
+    ids := v.quiet || v.paused;
+    waits_us := array(select (date_part('epoch', @schema@.next_due(id, 0, true) - clock_timestamp()) * 1e6)::bigint from unnest(v.quiet) id)
+        || array(select null::bigint from unnest(v.paused));
+    more := v.upto < v_high;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.sweep_messages(w @schema@.sweep, p_after bigint, OUT deleted bigint, OUT resume bigint)
+ RETURNS record
+ LANGUAGE sql
+AS $$ select deleted, resume from @schema@.sweep_page(w, p_after) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.sweep_page(w @schema@.sweep, p_after bigint, OUT deleted bigint, OUT kept bigint, OUT judged bigint, OUT resume bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET plan_cache_mode TO 'force_custom_plan'
+AS $$
+declare
+    c_rows  constant integer := 5000;
+    c_bytes constant bigint := 64 * 1024 * 1024;
+    v_before timestamptz;
+    v_page   record;
+    v_ids    bigint[];
+begin
+    deleted := 0;
+    select now() - coalesce(w.older_than, retention) into v_before from @schema@.settings;
+    if v_before is null or not @schema@.take_turn(w) then
+        return;
+    end if;
+
+    -- Ids rise with time, so a page with nothing old in it is the end.
+    select max(id) as upto, count(*) filter (where published_at < v_before) as aged, max(id) filter (where published_at < v_before) as last_aged,
+           count(*) = c_rows or sum(size) >= c_bytes as filled
+    into v_page
+    from (
+        select *, sum(size) over (order by id rows unbounded preceding) - size as bytes_before
+        from (
+            select id, published_at, pg_column_size(payload) as size from @schema@.messages
+            where id > p_after order by id limit c_rows) m
+    ) m
+    where bytes_before < c_bytes;
+    if v_page.aged = 0 then
+        kept := 0;
+        judged := p_after;
+        return;
+    end if;
+
+    v_ids := @schema@.deletable(w, v_before, p_after, v_page.upto);
+    if w.dry then
+        deleted := cardinality(v_ids);
+    elsif v_ids <> '{}' then
+        if w.yield then
+            perform from @schema@.settings for update skip locked;
+        else
+            perform from @schema@.settings for update;
+        end if;
+        if not found then
+            return;
+        end if;
+        -- Judged again, now that no subscription can appear or move back, nor the period change.
+        select now() - coalesce(w.older_than, retention) into v_before from @schema@.settings;
+        v_ids := @schema@.deletable(w, v_before, p_after, v_page.upto);
+        delete from @schema@.messages where id = any (v_ids);
+        get diagnostics deleted = row_count;
+    end if;
+    kept := v_page.aged - deleted;
+    judged := v_page.last_aged;
+    resume := case when v_page.filled then v_page.upto end;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.take_over(l @schema@.leases)
  RETURNS void
  LANGUAGE plpgsql
- SET enable_seqscan TO 'on'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
  SET enable_sort TO 'on'
- SET plan_cache_mode TO 'force_custom_plan'
+ SET jit TO 'off'
 AS $$
 declare
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
     v_alone boolean;
+    v_rest  record;
 begin
-    v_all := array(select message_id from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id);
+    -- It may be being renewed, or have been since it was read.
+    perform from @schema@.leases
+    where subscription_id = l.subscription_id and id = l.id and expires_at <= clock_timestamp()
+    for update skip locked;
+    if not found then
+        return;
+    end if;
+    v_all := @schema@.leased_ids(l);
+    v_all := array(
+        select message_id from @schema@.deliveries where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id);
     v_alone := cardinality(v_all) = 1 and not l.revoked; -- an earlier call may have freed others
     v_free := array(
         select message_id from @schema@.deliveries
@@ -615,15 +1686,130 @@ begin
         failed_at = clock_timestamp(),
         last_error = 'lease expired: the worker crashed, froze or lost the database while it held this message'
     where message_id = any (v_free) and subscription_id = l.subscription_id;
+    perform @schema@.note_due(l.subscription_id, v_free);
 
+    v_rest := @schema@.let_go(l, @schema@.ranges_of(v_all));
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
     else
         update @schema@.leases
-        set revoked = true, lanes = array_remove(v_busy, ''), expires_at = clock_timestamp() + interval '250 ms'
+        set revoked = true, lanes = array_remove(v_busy, ''), expires_at = clock_timestamp() + interval '250 ms',
+            ids = @schema@.ranges_of(v_all) - @schema@.ranges_of(v_free), spilled = 0
         where subscription_id = l.subscription_id and id = l.id;
     end if;
-    perform @schema@.promote(l.subscription_id, l.lanes, v_busy);
+    perform @schema@.promote(l.subscription_id, l.lanes || v_rest.lanes, v_busy);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.tidy(p_chore text, OUT deleted bigint, OUT more boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET "TimeZone" TO 'UTC'
+AS $$
+declare
+    c_rest_each constant interval := case p_chore when 'keys' then '5 ms' else '1 ms' end; -- for a row that was kept
+    c_shortest  constant interval := '15 s'; -- callers rest for that long anyway
+    c_longest   constant interval := '1 hour';
+    c_keys      constant integer := 1000;
+    c_sweep     constant @schema@.sweep := row(null, false, true, false, false);
+    v_name  text := '$tidy/' || p_chore;
+    v_began timestamptz := clock_timestamp();
+    v_until timestamptz;
+    v_was   jsonb;
+    v_now   jsonb;
+    v_batch record;
+    v_rest  interval;
+    -- place is where the pass has got to. It counts what it keeps only if it began at the start.
+    v       record;
+begin
+    deleted := 0;
+    more := false;
+    if exists (select from @schema@.periodic_jobs where name = v_name and done_until between v_began and v_began + c_longest)
+        or not @schema@.take_turn(c_sweep)
+    then
+        return;
+    end if;
+    select state into v_was from @schema@.periodic_jobs where name = v_name;
+    v_was := coalesce(v_was, '{}');
+    select * into v from jsonb_to_record(v_was) as (place text[], kept bigint, frontier bigint, whole_at timestamptz);
+    if v.place is null and (v.whole_at between v_began and v_began + c_longest) is not true then
+        v.kept := 0;
+        v.frontier := null;
+        v.whole_at := null;
+    elsif v.place is null and p_chore = 'keys' then
+        return;
+    end if;
+
+    case p_chore
+    when 'messages' then
+        v_batch := @schema@.sweep_page(c_sweep, coalesce(v.place[1]::bigint, v.frontier, 0));
+        if v_batch.judged is null then
+            return;
+        end if;
+        v.place := array_remove(array[v_batch.resume::text], null);
+        v.kept := v.kept + v_batch.kept;
+        v.frontier := v_batch.judged;
+    when 'inbox' then
+        v_batch := @schema@.sweep_inbox(c_sweep, v.place[1]::timestamptz);
+        v.place := array_remove(array[to_jsonb(v_batch.resume) #>> '{}'], null);
+    when 'keys' then
+        v_batch := @schema@.prune_unique_jobs(coalesce(v.place[1], ''), coalesce(v.place[2], ''), c_keys);
+        v.place := array_remove(array[v_batch.p_job, v_batch.p_key], null);
+        v.kept := v.kept + case when v.place <> '{}' then c_keys - v_batch.deleted else 0 end;
+    end case;
+    deleted := v_batch.deleted;
+    more := v.place <> '{}';
+
+    v_until := clock_timestamp();
+    if more then
+        v_until := v_until + (v_until - v_began);
+    else
+        v_rest := least(v.kept * c_rest_each, c_longest);
+        if v.kept is not null then
+            v.whole_at := case when v_rest > c_shortest then v_until + v_rest end;
+        end if;
+        v.place := null;
+        v.kept := null;
+        v.frontier := case when v.whole_at is not null then v.frontier end;
+    end if;
+    v_now := jsonb_strip_nulls(to_jsonb(v));
+    if v_now <> v_was then
+        insert into @schema@.periodic_jobs (name, done_until, state) values (v_name, v_until, v_now)
+        on conflict (name) do update set done_until = excluded.done_until, state = excluded.state;
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.topics_of(p_pattern text, p_after bigint, p_most integer)
+ RETURNS text[]
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_prefix text := split_part(p_pattern, '*', 1);
+    v_topics text[];
+begin
+    if v_prefix = p_pattern then
+        return array[p_pattern];
+    elsif current_setting('server_encoding') <> 'UTF8' then
+        return null; -- no text is known to sort after all others
+    end if;
+    with recursive walk (topic, id) as (
+        select (v_prefix || repeat(chr(1114111), 64)) collate "C", 0::bigint
+        union all
+        select m.* from walk cross join lateral (
+            select m.topic, m.id from @schema@.messages m
+            where m.topic <> '' and m.topic >= v_prefix and m.topic < walk.topic
+            order by m.topic desc, m.id desc
+            limit 1) m
+    )
+    select case when count(*) > p_most then null
+           else coalesce(array_agg(topic) filter (where id > p_after and @schema@.matches(p_pattern, topic)), '{}') end
+    into v_topics
+    from (select * from walk offset 1 limit p_most + 1) found;
+    return v_topics;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.try_lock_tables(p_tables text[], p_within interval)
@@ -654,6 +1840,75 @@ begin
 exception when lock_not_available or deadlock_detected then
     return false; -- which releases those that it got
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.unsubscribe(p_subscription integer)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+begin
+    if not @schema@.vacate(s.id) then
+        return null;
+    elsif (s.reshape -> 'steps' ? 'drop') is not true then
+        s.reshape := @schema@.plan_reshape('{drop}');
+    end if;
+    if (@schema@.carry_on(s)).steps <> '{}' then
+        return null;
+    end if;
+    delete from @schema@.subscriptions where id = s.id;
+    return true;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.vacate(p_subscription integer)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+begin
+    perform @schema@.take_over(l)
+    from (select l from @schema@.leases l where subscription_id = p_subscription and expires_at <= clock_timestamp() limit 4) expired;
+    return not exists (select from @schema@.leases where subscription_id = p_subscription);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.wake(topic text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_topics constant integer := 4; -- for which a transaction takes a lock
+    v_taken  integer := coalesce(nullif(current_setting('outbox.topics', true), ''), '0');
+    v_period integer := (date_part('epoch', clock_timestamp()) * 20)::bigint % 1000000000;
+begin
+    -- A transaction that notifies anyway takes no further locks.
+    if current_setting('outbox.notifies', true) is distinct from 'on' then
+        if v_taken < c_topics and not pg_try_advisory_xact_lock(hashtext('outbox:@name@:' || topic), v_period) then
+            return;
+        end if;
+        if not exists (
+            select from generate_series(1, 4) slot
+            where pg_try_advisory_xact_lock(hashtext('outbox slot ' || slot), v_period)
+        ) then
+            perform set_config('outbox.topics', (v_taken + 1)::text, true);
+            return;
+        end if;
+        perform set_config('outbox.notifies', 'on', true);
+    end if;
+    perform pg_notify('outbox:@name@', topic);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.written_by(p_low xid8, p_high xid8, p_after bigint, p_floor bigint, p_upto bigint)
+ RETURNS SETOF @schema@.messages
+ LANGUAGE sql
+ STABLE
+AS $$
+    (select * from @schema@.messages m
+     where p_low = p_high and m.xid = any (array[p_low]) and m.xid <> '0' and m.id > greatest(p_after, p_floor) and m.id <= p_upto
+     order by m.xid, m.id)
+    union all
+    (select * from @schema@.messages m
+     where p_low < p_high and (m.xid, m.id) > (p_low, p_after) and m.xid <= p_high and m.xid <> '0' and m.id > p_floor and m.id <= p_upto
+     order by m.xid, m.id)
+$$;
 
 CREATE OR REPLACE FUNCTION @schema@.yields(s @schema@.subscriptions, w @schema@.request)
  RETURNS boolean

@@ -5,20 +5,27 @@ declare
     c_rows  constant integer := 50000;
     c_bytes constant bigint := 16 * 1024 * 1024;
     c_tries constant integer := 4;
+    c_changed constant text[] := '{subscriptions,deliveries,leases,periodic_jobs}';
     v_whole     boolean := false;
     v_statement text;
 begin
     if pg_relation_size('@schema@.messages') <= c_bytes then
         if not exists (select from @schema@.messages offset c_rows) then
-            v_whole := @schema@.lock_tables('{subscriptions,deliveries,messages}', c_tries);
+            v_whole := @schema@.lock_tables(c_changed || 'messages'::text, c_tries);
         end if;
     end if;
     -- Every exchange begins with its subscription, so that lock also ends those in progress.
     if not v_whole then
-        perform @schema@.lock_tables('{subscriptions,deliveries}');
+        perform @schema@.lock_tables(c_changed);
     end if;
 
     alter table @schema@.deliveries add waits_for text collate "C";
+    alter table @schema@.subscriptions
+        add due_from timestamptz not null default '-infinity', add due_from_id bigint not null default 0, add due_until timestamptz,
+        add reshape jsonb;
+    alter table @schema@.leases add ids int8multirange, add spilled integer not null default 0, add strained smallint not null default 0;
+    alter table @schema@.leases alter ids set storage external;
+    alter table @schema@.periodic_jobs add state jsonb;
 
     if v_whole then
         foreach v_statement in array array(select statement from @schema@.index_changes(false)) loop

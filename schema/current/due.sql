@@ -1,0 +1,76 @@
+-- Where the search for due deliveries starts.
+--
+-- While an old snapshot keeps finished deliveries from vacuum, their entries pile up at the
+-- front of the index. A subscription that meets such a pile gets a floor, below which none of its
+-- deliveries is due. Whoever makes one due in the past must call lower_floor. The floor lasts
+-- for a minute and is then found anew, so a clock that steps back only delays a delivery.
+
+-- next_due is when a worker could next take something that is already admitted: the earliest
+-- due time, or the expiry of another worker's lease or of the floor.
+create function @schema@.next_due(p_subscription integer, p_lease bigint, p_suspect boolean) returns timestamptz
+language plpgsql stable as $$
+begin
+    return (
+        select least(
+            s.due_until,
+            (select due_at from @schema@.deliveries
+             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
+             order by due_at limit 1),
+            (select due_at from @schema@.deliveries
+             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
+            (select min(expires_at) from @schema@.leases where subscription_id = s.id and id <> p_lease))
+        from @schema@.subscriptions s
+        where s.id = p_subscription);
+end $$;
+
+-- first_due finds the place of a subscription's first due delivery, and keeps the floor. It
+-- needs the subscription's lock.
+create function @schema@.first_due(s @schema@.subscriptions, out due_at timestamptz, out id bigint)
+language plpgsql as $$
+declare
+    c_pile  constant integer := 1000; -- index entries
+    c_lasts constant interval := '1 minute';
+    v_now     timestamptz := clock_timestamp();
+    v_expired boolean := s.due_until <= v_now;
+    v_read    bigint := pg_stat_get_xact_tuples_returned('@schema@.deliveries_due'::regclass);
+begin
+    if v_expired then
+        s.due_from := '-infinity';
+    elsif s.due_until is not null then
+        select f.due_from, f.due_from_id into s.due_from, s.due_from_id from @schema@.subscriptions f where f.id = s.id;
+    end if;
+    select d.due_at, d.message_id into due_at, id from @schema@.deliveries d
+    where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) is false and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+    order by d.due_at, d.message_id
+    limit 1;
+
+    if pg_stat_get_xact_tuples_returned('@schema@.deliveries_due'::regclass) - v_read > c_pile then
+        update @schema@.subscriptions f
+        set due_from = least(due_at, v_now), due_from_id = case when due_at <= v_now then first_due.id else 0 end,
+            due_until = case when v_expired is false then f.due_until else v_now + c_lasts end
+        where f.id = s.id;
+    elsif v_expired then
+        update @schema@.subscriptions f set due_from = default, due_from_id = default, due_until = null where f.id = s.id;
+    end if;
+end $$;
+
+-- lower_floor takes the least due time and the least id of the deliveries that have become due.
+create function @schema@.lower_floor(p_subscription integer, p_due_at timestamptz, p_id bigint) returns void
+language plpgsql as $$
+begin
+    if p_due_at is not null then
+        update @schema@.subscriptions set due_from = p_due_at, due_from_id = p_id
+        where id = p_subscription and (due_from, due_from_id) > (p_due_at, p_id);
+    end if;
+end $$;
+
+-- note_due is lower_floor for those of the deliveries that are due.
+create function @schema@.note_due(p_subscription integer, p_ids bigint[]) returns void
+language plpgsql as $$
+begin
+    if exists (select from @schema@.subscriptions where id = p_subscription and due_until is not null) then
+        perform @schema@.lower_floor(p_subscription, min(due_at) filter (where state = 'due'), min(message_id))
+        from @schema@.deliveries
+        where message_id = any (p_ids) and subscription_id = p_subscription;
+    end if;
+end $$;
