@@ -11,7 +11,7 @@ REV ?= $(RELEASED)
 # scripts/servers.sh unpacks into .cache/servers when it may not install.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.cache/servers/bin
 
-.PHONY: help demo demo-ui test test-quick test-costs test-faults test-upgrade schema bench bench-quick lint compat dist servers postgres
+.PHONY: help demo demo-ui test test-quick test-costs test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
@@ -32,8 +32,9 @@ test-quick: ## Run the root module's quick tests, in under a minute
 	go test -short -parallel 8 $(ARGS) ./...
 
 # The tests of a worker's costs shrink under the race detector.
-test-costs: postgres ## Run the subscriber's tests at full size, without -race
+test-costs: postgres ## Count what work costs at full size, without -race
 	go test -count=1 -timeout 20m $(ARGS) ./subscriber
+	go test -C test -tags scale -count=1 -timeout 20m $(ARGS) ./scale
 
 test-faults: postgres ## Run the fault suite
 	go test -C test -tags faults -count=1 -timeout 0 -v ./faults $(ARGS)
@@ -48,14 +49,18 @@ schema: postgres ## Generate the last migration's function changes from schema/c
 bench: ## Measure beside River and watermill-sql
 	@scripts/servers.sh postgres redis
 	cd benchmarks && go run . $(ARGS)
+	$(if $(ARGS),,@$(MAKE) --no-print-directory bench-scale)
 
 bench-quick: ## The same, smaller and once
 	@$(MAKE) --no-print-directory bench ARGS="-quick $(ARGS)"
 
+bench-scale: postgres ## Time the shapes in which work could hold up other work
+	go test -C test -tags scale -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS) ./scale
+
 lint: .cache/bin/golangci-lint ## Vet and lint all code, tests too
 	go vet ./...
 	.cache/bin/golangci-lint run ./...
-	cd test && go vet -tags faults,upgrade ./... && ../.cache/bin/golangci-lint run --build-tags faults,upgrade ./...
+	cd test && go vet -tags faults,scale,upgrade ./... && ../.cache/bin/golangci-lint run --build-tags faults,scale,upgrade ./...
 	cd benchmarks && go vet ./... && ../.cache/bin/golangci-lint run ./...
 
 .cache/bin/golangci-lint: Makefile

@@ -81,7 +81,7 @@ func (a *Admin) change(ctx context.Context, ref Ref, change Change, options Opti
 	if err := a.checkChange(ctx, row.ID, old, sub); err != nil {
 		return Subscription{}, err
 	}
-	if options.DryRun || sub == old {
+	if options.DryRun {
 		return sub, nil
 	}
 
@@ -99,6 +99,8 @@ func (a *Admin) change(ctx context.Context, ref Ref, change Change, options Opti
 		return Subscription{}, errDeadInTheWay
 	case err != nil:
 		return Subscription{}, err
+	case sub == old: // at most, an interrupted change was finished
+		return sub, nil
 	}
 	a.log("Changed a subscription", row, watermill.LogFields{
 		"new_consumer_group": sub.Group, "new_pattern": sub.Pattern, "serial": sub.Serial, "skip_dead": sub.SkipDead,

@@ -2,12 +2,14 @@ package admin_test
 
 import (
 	"context"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/admin"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/subscriber"
@@ -103,6 +105,79 @@ func TestReplayWaitsForRunningHandlers(t *testing.T) {
 	running.Ack()
 	require.NoError(t, testdb.Receive(t, done))
 	f.expect(messages, "1", "2")
+}
+
+// interrupted returns what stops a change after its first page.
+func (f *fixture) interrupted() (context.Context, admin.Options) {
+	ctx, cancel := context.WithCancel(f.ctx)
+	f.t.Cleanup(cancel)
+	return ctx, admin.Options{Progress: func(int64) { cancel() }}
+}
+
+// severalPages is how many deliveries parkMany makes.
+const severalPages = 11_000
+
+// parkMany queues messages in group g, in keys whose first ones are not due.
+func (f *fixture) parkMany() {
+	f.publishMany("t", severalPages, 100)
+	f.Exec("update outbox.messages set due_at = now() + '1 hour' where id <= 100")
+	f.consume("t", group("g"), nil)
+	f.Exec("update outbox.messages set due_at = null where id <= 100")
+}
+
+// expectAllInOrder receives what parkMany has published, once and in the order of each key.
+func (f *fixture) expectAllInOrder(config subscriber.Config) {
+	messages, last := f.subscribe("t", config), map[string]int{}
+	for range severalPages {
+		msg := testdb.Receive(f.t, messages)
+		n, err := strconv.Atoi(msg.UUID)
+		require.NoError(f.t, err)
+		require.Greater(f.t, n, last[outbox.Key(msg)])
+		last[outbox.Key(msg)] = n
+		msg.Ack()
+	}
+	f.AwaitDrained()
+}
+
+func TestWorkersFinishAnInterruptedReplay(t *testing.T) {
+	f := setup(t)
+	f.parkMany()
+	ctx, options := f.interrupted()
+	require.ErrorContains(t, errOf(f.Replay(ctx, g, fromStart, options)), "the change has begun")
+	assert.False(t, f.paused())
+	assert.ErrorIs(t, errOf(f.Discard(f.ctx, all, now)), admin.ErrConflict)
+	f.expectAllInOrder(group("g"))
+}
+
+func TestWorkersFinishAnInterruptedChangeOfMode(t *testing.T) {
+	f := setup(t)
+	f.parkMany()
+	f.changed(100)(f.RunNow(f.ctx, all, now))
+	ctx, options := f.interrupted()
+	require.ErrorContains(t, errOf(f.ChangeSubscription(ctx, g, admin.Change{Serial: new(true)}, options)), "the change has begun")
+	f.expectAllInOrder(subscriber.Config{ConsumerGroup: "g", Serial: true})
+}
+
+func TestAnotherTryFinishesAnInterruptedChangeOfMode(t *testing.T) {
+	f := setup(t)
+	f.parkMany()
+	serial := admin.Change{Serial: new(true)}
+	ctx, options := f.interrupted()
+	require.ErrorIs(t, errOf(f.ChangeSubscription(ctx, g, serial, options)), context.Canceled)
+	require.NoError(t, errOf(f.ChangeSubscription(f.ctx, g, serial, now)))
+	assert.Equal(t, admin.Counts{Scheduled: 1, Blocked: severalPages - 1}, f.counts())
+}
+
+func TestDeleteShowsProgressAndGoesOnAfterAnInterruption(t *testing.T) {
+	f := setup(t)
+	f.parkMany()
+	ctx, options := f.interrupted()
+	require.ErrorIs(t, errOf(f.DeleteSubscription(ctx, g, options)), context.Canceled)
+
+	var reports []int64
+	require.NoError(t, errOf(f.DeleteSubscription(f.ctx, g, admin.Options{Progress: func(n int64) { reports = append(reports, n) }})))
+	assert.Equal(t, []int64{10_000}, reports)
+	assert.Empty(t, f.stats().Subscriptions)
 }
 
 func TestDeleteEndsTheLeaseOfADeadWorker(t *testing.T) {

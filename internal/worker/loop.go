@@ -96,10 +96,14 @@ func (w *Worker) nextExchange(now time.Time, room bool) time.Time {
 	if l.unconfirmed() || (urgent && l.held.Settled() > 0) {
 		next = now
 	}
-	if next.Before(t.retryAt) {
-		return t.retryAt
+	return later(next, later(t.retryAt, t.sentAt.Add(l.held.Spacing())))
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
 	}
-	return next
+	return b
 }
 
 func earlier(a, b time.Time) time.Time {

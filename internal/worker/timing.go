@@ -48,6 +48,7 @@ type timing struct {
 	pollInterval time.Duration
 	pollGap      time.Duration
 
+	sentAt  time.Time // of the last exchange that succeeded
 	pollAt  time.Time // when to look, if there is room
 	flushAt time.Time // when to store results that are not urgent
 	renewAt time.Time
@@ -101,7 +102,7 @@ func (t *timing) failed(now time.Time) {
 func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.Reply) {
 	t.errors, t.timeouts, t.idle = 0, 0, false
 	t.portion.Grow()
-	t.flushAt = now.Add(linger)
+	t.sentAt, t.flushAt = sent, now.Add(linger)
 	t.renewAt = sent.Add(x.LeaseTime / renewals)
 	if len(reply.Stalled) > 0 {
 		t.retryAt = now.Add(stallPause)

@@ -78,6 +78,7 @@ func BenchmarkQuietTopicAfterAFlood(b *testing.B) {
 }
 
 func TestQuietSubscriptionsWriteLittleBesideABusyOne(t *testing.T) {
+	t.Parallel()
 	atSizes(t, []int{50, 500}, func(t *testing.T, r *rig, size int) {
 		c := newCrowd(r, size)
 		before := r.writeTransactions()

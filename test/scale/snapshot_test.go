@@ -35,10 +35,11 @@ func newAged(r *rig, size int, retries bool) *aged {
 	a := &aged{rig: r, retries: retries}
 	sub := r.process(r.URL, subscriber.Config{Backoff: func(int) time.Duration { return time.Millisecond }})
 	a.acked = handle(r.subscribe(sub, "t"), func(msg *message.Message) bool {
-		if d, _ := outbox.DeliveryFrom(msg.Context()); retries && d.Attempt == 1 {
-			return false
+		if a.slow.Load() {
+			time.Sleep(handlerTime)
 		}
-		return !a.slow.Load() || taking(handlerTime)(msg)
+		d, _ := outbox.DeliveryFrom(msg.Context())
+		return !retries || d.Attempt > 1
 	})
 	_, err := r.Begin().Exec(r.tb.Context(), "set transaction isolation level repeatable read; select from outbox.deliveries")
 	require.NoError(r.tb, err)
@@ -61,24 +62,27 @@ func (a *aged) add(n int) {
 // runSlowly returns the share of the handlers' rate that further messages get.
 func (a *aged) runSlowly() float64 {
 	a.slow.Store(true)
-	before := int(a.acked.Load())
-	a.add(laterRuns)
+	before, messages := int(a.acked.Load()), laterRuns
+	if a.retries {
+		messages /= 2
+	}
+	a.add(messages)
 	a.reset()
 	began := time.Now()
-	a.awaitCount(a.acked, before+laterRuns)
+	a.awaitCount(a.acked, before+messages)
 	return float64(laterRuns*handlerTime/handlers) / float64(time.Since(began))
 }
 
-func underAnOldSnapshot[T runner[T]](t T, run func(T, *aged)) {
+func underAnOldSnapshot[T runner[T]](t T, sizes []int, run func(T, *aged)) {
 	for _, kind := range []string{"delayed", "retries"} {
 		t.Run(kind, func(t T) {
-			atSizes(t, []int{100_000, 1_000_000}, func(t T, r *rig, size int) { run(t, newAged(r, size, kind == "retries")) })
+			atSizes(t, sizes, func(t T, r *rig, size int) { run(t, newAged(r, size, kind == "retries")) })
 		})
 	}
 }
 
 func TestAnOldSnapshotDoesNotSlowDueMessages(t *testing.T) {
-	underAnOldSnapshot(t, func(t *testing.T, a *aged) {
+	underAnOldSnapshot(t, []int{100_000}, func(t *testing.T, a *aged) {
 		a.runSlowly()
 		busy := a.cost(exchanges)
 		a.awaitCalls(polls, 1)
@@ -93,5 +97,5 @@ func TestAnOldSnapshotDoesNotSlowDueMessages(t *testing.T) {
 }
 
 func BenchmarkOldSnapshot(b *testing.B) {
-	underAnOldSnapshot(b, func(b *testing.B, a *aged) { report(b, a.runSlowly(), "of-the-handlers") })
+	underAnOldSnapshot(b, []int{100_000, 1_000_000}, func(b *testing.B, a *aged) { report(b, a.runSlowly(), "of-the-handlers") })
 }

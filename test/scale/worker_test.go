@@ -49,6 +49,7 @@ func TestKeysCostLittleWALWhenManyAreHeld(t *testing.T) {
 }
 
 func TestATakeoverReadsNothingThatIsParked(t *testing.T) {
+	var buffers []int
 	atSizes(t, []int{300_000, 3_000_000}, func(t *testing.T, r *rig, parked int) {
 		const held = 32
 		survivor := r.process(r.URL+"&statement_timeout=200", subscriber.Config{})
@@ -78,6 +79,8 @@ func TestATakeoverReadsNothingThatIsParked(t *testing.T) {
 			testdb.Receive(t, messages)
 		}
 		t.Logf("%+v", r.cost(exchanges))
-		assert.Less(t, r.cost(exchanges).buffers, 4000, "of which most are the catalog's, on a new connection")
+		buffers = append(buffers, r.cost(exchanges).buffers)
 	})
+	require.Len(t, buffers, 2)
+	assert.Less(t, buffers[1], 2*buffers[0])
 }

@@ -20,6 +20,11 @@ type Batch struct {
 // returns those that it selects. rest is the search that goes on from there, or nil at the end. A
 // step costs the same however few it finds, so a whole walk is linear.
 func (in *Inspection) Walk(ctx context.Context, q Search) (found []Batch, rest *Search, err error) {
+	// With stale statistics, each step might otherwise read and sort all that is left.
+	const inOrder = `select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true)`
+	if _, err := in.tx.Exec(ctx, inOrder); err != nil {
+		return nil, nil, err
+	}
 	ids, err := in.examine(ctx, q)
 	if err != nil || len(ids) == 0 {
 		return nil, nil, err

@@ -7,8 +7,14 @@ import (
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-// maxRoom keeps an exchange's reply within the sockets' buffers.
-const maxRoom = 5000
+const (
+	// maxRoom keeps an exchange's reply within the sockets' buffers.
+	maxRoom = 5000
+	// From manyRunning on, a place may stand empty for one part in idleShare of its last run.
+	manyRunning = 64
+	idleShare   = 32
+	maxSpacing  = 50 * time.Millisecond
+)
 
 // Empty reports whether the Scheduler holds nothing, settled or not.
 func (s *Scheduler) Empty() bool { return s.waiting+s.running+s.Settled() == 0 }
@@ -20,6 +26,15 @@ func (s *Scheduler) Settled() int { return len(s.acked) + len(s.givenBack) }
 // enough in hand for the exchange to wait a moment and carry more.
 func (s *Scheduler) Urgent() bool {
 	return len(s.givenBack) > 0 || s.pressed || 2*s.waiting < s.window()
+}
+
+// Spacing is the least time between exchanges. Many slow handlers would otherwise end one by one,
+// and each pay for an exchange of its own.
+func (s *Scheduler) Spacing() time.Duration {
+	if s.running < manyRunning || s.Settled() == 0 {
+		return 0
+	}
+	return min(s.shortest/idleShare, maxSpacing)
 }
 
 // window is the most messages that are worth holding at the present pace.

@@ -68,6 +68,7 @@ type Scheduler struct {
 	starved      bool // no message waited for a handler when the last exchange ended
 
 	acked, givenBack []*Item
+	shortest         time.Duration // of their runs
 	// How many of each the last report covered.
 	reportedAcked, reportedGivenBack int
 }
@@ -199,7 +200,11 @@ func (s *Scheduler) Release(now time.Time, item *Item) {
 }
 
 func (s *Scheduler) finish(now time.Time, item *Item) {
-	s.pace.observe(now.Sub(item.since))
+	took := now.Sub(item.since)
+	s.pace.observe(took)
+	if s.Settled() == 0 || took < s.shortest {
+		s.shortest = took
+	}
 	s.running--
 	if item.Suspect() {
 		s.suspects--

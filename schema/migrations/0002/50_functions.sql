@@ -1456,7 +1456,7 @@ declare
     -- What stays in the list may take this many bytes, and more for each delivery that moved.
     c_free     constant integer := 256;
     c_for_each constant integer := 64;
-    c_patience constant integer := 3; -- exchanges
+    c_patience constant integer := case when l.spilled = 0 then 3 else 1 end; -- exchanges
     v_count integer;
 begin
     l.lanes := case when l.spilled = 0 then p_held else array(select unnest(l.lanes) intersect select unnest(p_held)) end;
