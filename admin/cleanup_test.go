@@ -54,7 +54,7 @@ func TestCleanupsBesideLiveTraffic(t *testing.T) {
 	const n, keys = 6000, 50
 	f.declare("a", "t")
 	f.declare("b", "t")
-	f.publishMany("t", n, keys)
+	f.publishMany(n, keys)
 
 	var consumers, cleaners sync.WaitGroup
 	consumed := make(chan struct{})

@@ -76,10 +76,10 @@ func (f *fixture) publishLater(topic, key, uuid string) {
 }
 
 // publishMany adds messages 1 to n, whose keys go round.
-func (f *fixture) publishMany(topic string, n, keys int) {
+func (f *fixture) publishMany(n, keys int) {
 	f.t.Helper()
 	f.Exec(`insert into outbox.messages (topic, key, uuid, payload)
-		select $1, 'k' || i % $3, i::text, '' from generate_series(1, $2) i`, topic, n, keys)
+		select 't', 'k' || i % $2, i::text, '' from generate_series(1, $1) i`, n, keys)
 }
 
 func (f *fixture) subscriber(config subscriber.Config) *subscriber.Subscriber {

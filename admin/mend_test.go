@@ -55,7 +55,7 @@ func TestRequeueKeepsOrderAcrossBatches(t *testing.T) {
 	const n = 2100
 	config := subscriber.Config{SkipDead: true}
 	require.NoError(t, f.subscriber(config).SubscribeInitialize("t"))
-	f.publishMany("t", n, 1)
+	f.publishMany(n, 1)
 	f.Exec(`select outbox.admit_towards(1, array[$1::bigint]) from generate_series(1, 2)`, n)
 	f.Exec(`update outbox.deliveries set state = 'dead', lane = '', attempts = 10, suspicion = 3`)
 
@@ -104,7 +104,7 @@ func TestUnreadMessagesCanBeDiscardedAndRun(t *testing.T) {
 	_, err := late.Exec(f.ctx, `select outbox.publish('t', '', uuid => 'late')`)
 	require.NoError(t, err)
 	f.publish("t", "k", "1")
-	f.publishMany("t", 2500, 1)
+	f.publishMany(2500, 1)
 	f.publishLater("t", "k", "delayed")
 	f.publish("t", "k", "last")
 

@@ -119,7 +119,7 @@ const severalPages = 11_000
 
 // parkMany queues messages in group g, in keys whose first ones are not due.
 func (f *fixture) parkMany() {
-	f.publishMany("t", severalPages, 100)
+	f.publishMany(severalPages, 100)
 	f.Exec("update outbox.messages set due_at = now() + '1 hour' where id <= 100")
 	f.consume("t", group("g"), nil)
 	f.Exec("update outbox.messages set due_at = null where id <= 100")

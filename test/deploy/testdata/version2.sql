@@ -79,6 +79,23 @@ CREATE TYPE outbox.request AS (
 
 
 --
+-- Name: reshaping; Type: TYPE; Schema: outbox; Owner: -
+--
+
+CREATE TYPE outbox.reshaping AS (
+	request jsonb,
+	steps text[],
+	start bigint,
+	reached bigint,
+	changed bigint,
+	consumer text,
+	since timestamp with time zone,
+	until timestamp with time zone,
+	records bigint
+);
+
+
+--
 -- Name: sweep; Type: TYPE; Schema: outbox; Owner: -
 --
 
@@ -115,16 +132,20 @@ CREATE TABLE outbox.subscriptions (
     epoch integer NOT NULL,
     floor_id bigint NOT NULL,
     moved_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
-    last_position bigint DEFAULT 0 NOT NULL
+    last_position bigint DEFAULT 0 NOT NULL,
+    due_from timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL,
+    due_from_id bigint DEFAULT 0 NOT NULL,
+    due_until timestamp with time zone,
+    reshape jsonb
 )
 WITH (fillfactor='20', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
 
 
 --
--- Name: admit(outbox.subscriptions, outbox.request, text[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: admit(outbox.subscriptions, outbox.request, text[], text[], boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.admit(s outbox.subscriptions, w outbox.request, p_held text[], p_closed text[], OUT ids bigint[], OUT lanes text[], OUT more boolean, OUT contended boolean) RETURNS record
+CREATE FUNCTION outbox.admit(s outbox.subscriptions, INOUT w outbox.request, p_held text[], p_closed text[], p_spilled boolean, OUT ids bigint[], OUT lanes text[], OUT more boolean, OUT contended boolean) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
@@ -139,8 +160,9 @@ begin
     more := v_log.more;
     contended := false;
     if v_log.arrivals <> '{}' then
-        v_offer := "outbox".runnable(s, w.run, v_log.arrivals, p_closed);
+        v_offer := "outbox".runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         v_leased := "outbox".lease(s.id, w, v_offer.offers, v_offer.positions);
+        w := v_leased.w;
         ids := v_leased.ids;
         if cardinality(ids) = cardinality(v_log.arrivals) then
             lanes := v_offer.lanes;
@@ -171,7 +193,7 @@ CREATE FUNCTION outbox.admit_towards(p_subscription integer, p_ids bigint[]) RET
     SET jit TO 'off'
     AS $$
 declare
-    s     "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+    s     "outbox".subscriptions := "outbox".lock_to_mend(p_subscription);
     v_id  bigint;
     v_log record;
 begin
@@ -368,28 +390,60 @@ $$;
 
 
 --
--- Name: caught_up(integer[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: carry_on(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.caught_up(p_subscriptions integer[]) RETURNS TABLE(id integer, wait_us bigint)
-    LANGUAGE plpgsql STABLE
+CREATE FUNCTION outbox.carry_on(s outbox.subscriptions) RETURNS outbox.reshaping
+    LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
-    SET plan_cache_mode TO 'force_generic_plan'
-    SET max_parallel_workers_per_gather TO '0'
     AS $$
 declare
-    v_high  bigint := "outbox".last_message_id();
-    v_epoch integer := (select epoch from "outbox".settings where cluster = (select system_identifier from pg_control_system()));
+    c_records constant integer := 5000;
+    r       "outbox".reshaping := jsonb_populate_record(null::"outbox".reshaping, s.reshape);
+    v_page  record;
+    v_upto  timestamptz;
+    v_count bigint;
 begin
-    return query
-    select s.id, (date_part('epoch', "outbox".next_due(s.id, 0, true) - clock_timestamp()) * 1e6)::bigint
-    from "outbox".subscriptions s
-    where s.id = any (p_subscriptions) and s.last_id = v_high and s.target is null and "outbox".is_current(s, v_epoch)
-      and not exists (select from "outbox".stragglers(s, pg_current_snapshot(), 1));
+    while r.steps <> '{}' loop
+        if r.steps[1] = 'inbox' then
+            v_upto := (
+                select created_at from "outbox".inbox where created_at >= r.since and created_at <= r.until
+                order by created_at offset c_records limit 1);
+            with gone as (
+                delete from "outbox".inbox
+                where created_at >= r.since and created_at <= coalesce(v_upto, r.until) and consumer || '' = r.consumer
+                returning 1
+            )
+            select count(*) into v_count from gone;
+            r.records := r.records + v_count;
+            r.changed := r.changed + v_count;
+            r.since := v_upto + interval '1 microsecond';
+            exit when v_upto is not null;
+        else
+            v_page := "outbox".reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            r.changed := r.changed + v_page.changed;
+            r.reached := v_page.upto;
+            exit when r.reached is not null;
+        end if;
+        r.steps := r.steps[2:];
+    end loop;
+    update "outbox".subscriptions set reshape = case when r.steps <> '{}' then to_jsonb(r) end where id = s.id;
+    return r;
 end $$;
+
+
+--
+-- Name: caught_up(integer[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.caught_up(p_subscriptions integer[]) RETURNS TABLE(id integer, wait_us bigint)
+    LANGUAGE sql
+    AS $$
+    select u.* from "outbox".survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
+$$;
 
 
 --
@@ -400,23 +454,57 @@ CREATE FUNCTION outbox.change_subscription(p_subscription integer, p_group text,
     LANGUAGE plpgsql
     AS $$
 declare
-    s "outbox".subscriptions;
+    s       "outbox".subscriptions;
+    v_steps text[];
 begin
     perform from "outbox".settings for share; -- waits for a retention batch
     s := "outbox".lock_subscription(p_subscription);
+    perform "outbox".check_alive(s);
+    if s.reshape is not null then
+        if ("outbox".carry_on(s)).steps <> '{}' then
+            return null;
+        end if;
+    end if;
     p_serial := coalesce(p_serial, s.serial);
     p_dead_blocks := coalesce(p_dead_blocks, s.dead_blocks);
     if (p_serial, p_dead_blocks) <> (s.serial, s.dead_blocks) then
         if not "outbox".vacate(s.id) then
             return null;
         end if;
-        perform "outbox".relane(s, p_serial, p_dead_blocks);
+        -- A dead letter can only be first in a lane.
+        if p_serial and not s.serial and p_dead_blocks
+            and exists (select from "outbox".deliveries where subscription_id = s.id and state = 'dead' and lane <> '')
+        then
+            raise exception 'dead letters block some keys' using errcode = 'OB020';
+        end if;
+        v_steps := array_remove(array[case when not p_dead_blocks then 'unblock' end, case when p_serial <> s.serial then 'relane' end, 'promote'], null);
     end if;
     update "outbox".subscriptions
     set consumer_group = coalesce(p_group, consumer_group), pattern = coalesce(p_pattern, pattern),
         serial = p_serial, dead_blocks = p_dead_blocks
-    where id = s.id;
-    return true;
+    where id = s.id
+    returning * into s;
+    if v_steps is null then
+        return true;
+    end if;
+    s.reshape := "outbox".plan_reshape(v_steps);
+    return nullif(("outbox".carry_on(s)).steps = '{}', false);
+end $$;
+
+
+--
+-- Name: check_alive(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.check_alive(s outbox.subscriptions) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if s.id is null then
+        raise exception 'the subscription was deleted: subscribe again to create it anew' using errcode = 'OB005';
+    elsif s.reshape -> 'steps' ? 'drop' then
+        raise exception 'the subscription is being deleted: if that was interrupted, run "outbox subscription delete" again' using errcode = 'OB005';
+    end if;
 end $$;
 
 
@@ -453,25 +541,34 @@ end $$;
 
 
 --
--- Name: claim(integer, outbox.request); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: claim(outbox.subscriptions, outbox.request); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.claim(p_subscription integer, INOUT w outbox.request, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[]) RETURNS record
+CREATE FUNCTION outbox.claim(s outbox.subscriptions, INOUT w outbox.request, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[]) RETURNS record
     LANGUAGE plpgsql
     AS $$
 #variable_conflict use_column
 declare
     c_new_share constant integer := 8; -- one in so many admissions is kept for new messages
+    v_first  record := "outbox".first_due(s);
     v_now    timestamptz := clock_timestamp();
     v_heads  integer;
     v_run    integer;
     v_offers "outbox".arrival[];
     v_leased record;
 begin
+    if (v_first.due_at <= v_now) is not true and not (w.suspect and exists (
+        select from "outbox".deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now)
+    ) then
+        ids := '{}';
+        return;
+    end if;
+
     -- Share the room among as many lanes as can run side by side.
     select count(*) into v_heads from (
         select from "outbox".deliveries
-        where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+        where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+          and (due_at, message_id) >= (v_first.due_at, v_first.id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
@@ -484,14 +581,15 @@ begin
         from (
             select * from (
                 select * from "outbox".deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
+                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
                 order by due_at, message_id
                 limit 1
                 for update skip locked) apart
             union all
             select * from (
                 select * from "outbox".deliveries
-                where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                  and (due_at, message_id) >= (v_first.due_at, v_first.id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
@@ -504,7 +602,7 @@ begin
                 select *, bool_and(due_at <= v_now and suspicion < 2) over (rows unbounded preceding) as unbroken
                 from (
                     select * from "outbox".deliveries f
-                    where f.subscription_id = p_subscription and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
+                    where f.subscription_id = s.id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
                       and f.position > head.position
                     order by f.position
                     limit greatest(v_run - 1, 0)) behind
@@ -515,7 +613,7 @@ begin
         limit w.room
     ) offered;
 
-    v_leased := "outbox".lease(p_subscription, w, v_offers, null);
+    v_leased := "outbox".lease(s.id, w, v_offers, null);
     w := v_leased.w;
     ids := v_leased.ids;
     attempts := attempts[:cardinality(ids)];
@@ -584,7 +682,7 @@ end $$;
 CREATE FUNCTION outbox.deletable(w outbox.sweep, p_before timestamp with time zone, p_after bigint, p_upto bigint) RETURNS bigint[]
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
-    SET enable_nestloop TO 'on'
+    SET enable_nestloop TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_custom_plan'
     AS $$
@@ -594,12 +692,13 @@ begin
             select id, xid, topic, published_at from "outbox".messages
             where id > p_after and id <= p_upto and published_at < p_before
         ), readers as materialized (
-            select t.topic, array(select s from "outbox".subscriptions s where "outbox".matches(s.pattern, t.topic)) as subscriptions
-            from (select distinct topic from aged) t
+            select r.topic, array_agg((select s from "outbox".subscriptions s where s.id = r.subscription)) as subscriptions
+            from "outbox".readers(array(select id from "outbox".subscriptions), array(select distinct topic from aged)) r
+            group by r.topic
         )
         select m.id
         from aged m
-        join readers r using (topic)
+        left join readers r on r.topic = m.topic
         where coalesce(
             (select bool_and("outbox".admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) from unnest(r.subscriptions) s),
             w.unsubscribed)
@@ -619,7 +718,7 @@ CREATE FUNCTION outbox.discard(p_subscription integer, p_ids bigint[], p_only_de
     SET jit TO 'off'
     AS $$
 declare
-    s       "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+    s       "outbox".subscriptions := "outbox".lock_to_mend(p_subscription);
     v_lanes text[];
 begin
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane), '{}') into p_ids, v_lanes
@@ -655,7 +754,7 @@ end $$;
 -- Name: exchange(integer, boolean, boolean, bigint, bigint, bigint, interval, boolean, integer, bigint, integer, integer, boolean, integer, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint) RETURNS record
+CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint) RETURNS record
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -673,12 +772,16 @@ declare
     v_mine    "outbox".leases;
     v_others  "outbox".leases[] := '{}';
     v_theirs  text[] := '{}';
+    v_spilled boolean := false;
+    v_moved   integer := 0;
+    v_lanes   text[] := '{}'; -- of what this call leases
     v_looked  record;
     v_settled record;
     v_claimed record;
     v_new     record;
 begin
     ids := '{}';
+    bytes := 0;
     stalled := '{}';
     more := false;
     contended := false;
@@ -707,8 +810,20 @@ begin
         return;
     end if;
 
+    -- An operator who was interrupted has left this to the workers.
+    if s.reshape is not null then
+        if not s.paused then
+            perform "outbox".carry_on(s);
+        end if;
+        status := case when s.paused then 'paused' else 'ok' end;
+        more := not s.paused;
+        return;
+    end if;
+
     if v_mine.id is not null then
         v_settled := "outbox".settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_lanes);
+        v_mine := v_settled.l;
+        v_moved := v_settled.settled;
         stalled := v_settled.stalled;
         p_lanes := p_lanes || v_settled.stalled_lanes;
         p_full_lanes := p_full_lanes || v_settled.stalled_lanes;
@@ -717,7 +832,7 @@ begin
         end if;
     end if;
     if v_others <> '{}' then
-        v_theirs := "outbox".recover(v_others);
+        select r.lanes, r.spilled into v_theirs, v_spilled from "outbox".recover(v_others) r;
     end if;
 
     status := 'ok';
@@ -726,30 +841,33 @@ begin
     elsif w.room > 0 and v_others <> '{}' and "outbox".yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
-        if "outbox".next_due(s.id, w.lease, w.suspect) <= clock_timestamp() then
-            v_claimed := "outbox".claim(s.id, w);
-            w := v_claimed.w;
-            ids := v_claimed.ids;
-            attempts := v_claimed.attempts;
-            suspicions := v_claimed.suspicions;
-            p_lanes := p_lanes || v_claimed.lanes;
-        end if;
+        v_claimed := "outbox".claim(s, w);
+        w := v_claimed.w;
+        ids := v_claimed.ids;
+        attempts := v_claimed.attempts;
+        suspicions := v_claimed.suspicions;
+        v_lanes := v_lanes || v_claimed.lanes;
         if w.admit > 0 then
-            v_new := "outbox".admit(s, w, v_theirs || p_lanes, v_theirs || p_full_lanes);
+            v_new := "outbox".admit(s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes, v_spilled);
+            w := v_new.w;
             ids := ids || v_new.ids;
-            p_lanes := p_lanes || v_new.lanes;
+            v_lanes := v_lanes || v_new.lanes;
             more := v_new.more;
             contended := v_new.contended;
         end if;
+        bytes := p_bytes - w.bytes;
     end if;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
-        insert into "outbox".leases (subscription_id, id, claim, expires_at, hungry_until, lanes)
-        values (s.id, p_lease, p_claim, clock_timestamp() + p_lease_time,
-                case when p_hungry and ids <> '{}' then clock_timestamp() + c_hungry_for else v_mine.hungry_until end,
-                array(select distinct unnest(p_lanes)))
-        on conflict (subscription_id, id) do update
-        set claim = excluded.claim, expires_at = excluded.expires_at, hungry_until = excluded.hungry_until, lanes = excluded.lanes;
+        if v_mine.id is null then
+            select s.id, p_lease, '{}', 0, 0 into v_mine.subscription_id, v_mine.id, v_mine.ids, v_mine.spilled, v_mine.strained;
+        end if;
+        v_mine.claim := p_claim;
+        v_mine.expires_at := clock_timestamp() + p_lease_time;
+        if p_hungry and ids <> '{}' then
+            v_mine.hungry_until := clock_timestamp() + c_hungry_for;
+        end if;
+        perform "outbox".store_lease(v_mine, p_lanes, ids, v_lanes, v_moved + cardinality(ids));
     elsif v_mine.id is not null then
         delete from "outbox".leases where subscription_id = s.id and id = p_lease;
     end if;
@@ -803,17 +921,80 @@ $$;
 
 
 --
--- Name: forget_claims(integer, bigint, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: first_due(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.forget_claims(p_subscription integer, p_lease bigint, p_known bigint) RETURNS void
+CREATE FUNCTION outbox.first_due(s outbox.subscriptions, OUT due_at timestamp with time zone, OUT id bigint) RETURNS record
     LANGUAGE plpgsql
-    SET enable_seqscan TO 'on'
     AS $$
+declare
+    c_pile  constant integer := 1000; -- index entries
+    c_lasts constant interval := '1 minute';
+    v_now     timestamptz := clock_timestamp();
+    v_expired boolean := s.due_until <= v_now;
+    v_read    bigint := pg_stat_get_xact_tuples_returned('"outbox".deliveries_due'::regclass);
 begin
-    update "outbox".deliveries
-    set state = "outbox".parked_state(lane), lease_id = null, claim = null
-    where subscription_id = p_subscription and lease_id = p_lease and claim > p_known;
+    if v_expired then
+        s.due_from := '-infinity';
+    elsif s.due_until is not null then
+        select f.due_from, f.due_from_id into s.due_from, s.due_from_id from "outbox".subscriptions f where f.id = s.id;
+    end if;
+    select d.due_at, d.message_id into due_at, id from "outbox".deliveries d
+    where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) is false and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+    order by d.due_at, d.message_id
+    limit 1;
+
+    if pg_stat_get_xact_tuples_returned('"outbox".deliveries_due'::regclass) - v_read > c_pile then
+        update "outbox".subscriptions f
+        set due_from = least(due_at, v_now), due_from_id = case when due_at <= v_now then first_due.id else 0 end,
+            due_until = case when v_expired is false then f.due_until else v_now + c_lasts end
+        where f.id = s.id;
+    elsif v_expired then
+        update "outbox".subscriptions f set due_from = default, due_from_id = default, due_until = null where f.id = s.id;
+    end if;
+end $$;
+
+
+--
+-- Name: leases; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.leases (
+    subscription_id integer NOT NULL,
+    id bigint NOT NULL,
+    claim bigint NOT NULL,
+    expires_at timestamp with time zone NOT NULL,
+    revoked boolean DEFAULT false NOT NULL,
+    hungry_until timestamp with time zone,
+    lanes text[] NOT NULL COLLATE pg_catalog."C",
+    ids int8multirange,
+    spilled integer DEFAULT 0 NOT NULL,
+    strained smallint DEFAULT 0 NOT NULL
+)
+WITH (fillfactor='20', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
+ALTER TABLE ONLY outbox.leases ALTER COLUMN lanes SET STORAGE EXTERNAL;
+ALTER TABLE ONLY outbox.leases ALTER COLUMN ids SET STORAGE EXTERNAL;
+
+
+--
+-- Name: forget_claims(outbox.leases, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.forget_claims(l outbox.leases, p_known bigint) RETURNS bigint[]
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_ids bigint[] := "outbox".leased_ids(l);
+begin
+    with forgotten as (
+        update "outbox".deliveries
+        set state = "outbox".parked_state(lane), lease_id = null, claim = null
+        where message_id = any (v_ids) and subscription_id = l.subscription_id and lease_id = l.id and claim > p_known
+        returning message_id
+    )
+    select array(select message_id from forgotten) into v_ids;
+    perform "outbox".note_due(l.subscription_id, v_ids);
+    return v_ids;
 end $$;
 
 
@@ -855,6 +1036,7 @@ begin
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
                 as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text, waits_for text))
     where message_id = any (v_locked) and subscription_id = s.id;
+    perform "outbox".note_due(s.id, v_locked);
 end $$;
 
 
@@ -878,6 +1060,39 @@ CREATE FUNCTION outbox.highest_known_id() RETURNS bigint
     AS $$
     select greatest(0, (select max(id) from "outbox".messages), (select max(last_id) from "outbox".subscriptions))
 $$;
+
+
+--
+-- Name: holds; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.holds (
+    message_id bigint NOT NULL,
+    lease_id bigint NOT NULL,
+    subscription_id integer NOT NULL,
+    lane text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='20000');
+
+
+--
+-- Name: holds_in(integer, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.holds_in(p_subscription integer, p_lane text) RETURNS SETOF outbox.holds
+    LANGUAGE sql STABLE
+    AS $$
+    select * from "outbox".holds h where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+$$;
+
+
+--
+-- Name: ids_in(int8multirange); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.ids_in(p_ranges int8multirange) RETURNS SETOF bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$ select generate_series(lower(r), upper(r) - 1) from unnest(p_ranges) r $$;
 
 
 --
@@ -905,6 +1120,61 @@ CREATE FUNCTION outbox.index_changes(p_concurrently boolean) RETURNS TABLE(summa
     where needed
     order by place, step
 $_$;
+
+
+--
+-- Name: inspect_idle(integer[], bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.inspect_idle(p_subscriptions integer[], p_high bigint, OUT quiet integer[], OUT paused integer[], OUT movable outbox.subscriptions[], OUT upto bigint, OUT seen pg_snapshot) RETURNS record
+    LANGUAGE plpgsql STABLE
+    AS $$
+#variable_conflict use_column
+declare
+    c_lag_each  constant integer := 20;
+    c_wait_each constant interval := '10 ms';
+    c_window    constant integer := 50000;
+    v_lag    bigint := c_lag_each * cardinality(p_subscriptions);
+    v_epoch  integer := (select epoch from "outbox".settings where cluster = (select system_identifier from pg_control_system()));
+    v_now    pg_snapshot := pg_current_snapshot();
+    v_usable integer[];
+    v_from   bigint;
+    v_upto   bigint;
+    v_busy   integer[];
+    v_late   boolean;
+begin
+    select array_agg(id) filter (where not paused), array_agg(id) filter (where paused), min(last_id) filter (where not paused)
+    into v_usable, paused, v_from
+    from "outbox".subscriptions s
+    where id = any (p_subscriptions) and "outbox".is_current(s, v_epoch) and last_id <= p_high
+      and (paused or (target is null and reshape is null));
+    v_upto := least(p_high, greatest(c_window, 2 * v_lag) + (select id from "outbox".messages where id > v_from order by id limit 1));
+
+    -- For each topic, its newest row, and of each late transaction its first.
+    with news as materialized (
+        select topic, null::xid8 as xid, max(id) as id from "outbox".messages where id > v_from and id <= v_upto group by topic
+        union all
+        select topic, xid, min(id) from "outbox".late_rows(v_usable, v_now) group by topic, xid
+    )
+    select exists (select from news where xid is not null), array(
+        select s.id
+        from "outbox".readers(case when exists (select from news) then v_usable end, array(select distinct topic from news)) r
+        join (select topic, array_agg(xid) as xids, array_agg(id) as ids from news group by topic) n on n.topic = r.topic
+        cross join lateral (select * from "outbox".subscriptions where id = r.subscription offset 0) s
+        where exists (
+            select from unnest(n.xids, n.ids) m (xid, id)
+            where m.id > s.last_id or (m.xid is not null and not pg_visible_in_snapshot(m.xid, s.seen))))
+    into v_late, v_busy;
+
+    select array_agg(id), array_agg(s) filter (
+        where (last_id < v_upto or (last_id = v_upto and v_late))
+          and (v_upto < p_high or v_upto - last_id >= v_lag or moved_at <= clock_timestamp() - c_wait_each * (cardinality(p_subscriptions) - 1)))
+    into quiet, movable
+    from "outbox".subscriptions s
+    where id = any (array(select unnest(v_usable) except select unnest(v_busy)));
+    upto := v_upto;
+    seen := v_now;
+end $$;
 
 
 --
@@ -946,6 +1216,36 @@ end $$;
 
 
 --
+-- Name: late_rows(integer[], pg_snapshot); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.late_rows(p_subscriptions integer[], p_upto pg_snapshot) RETURNS SETOF outbox.messages
+    LANGUAGE sql STABLE
+    AS $$
+    with cursors as materialized (
+        select seen, last_id, floor_id from "outbox".subscriptions where id = any (p_subscriptions) and last_id > floor_id
+    ), points (x, from_here, only_here) as (
+        select pg_snapshot_xmax(seen)::text::bigint, last_id, null::bigint from cursors
+        union all
+        select x::text::bigint + step, null, case when step = 0 then last_id end from cursors, pg_snapshot_xip(seen) x, generate_series(0, 1) step
+        union all
+        select x::text::bigint + step, null, null from pg_snapshot_xip(p_upto) x, generate_series(0, 1) step
+        union all
+        select pg_snapshot_xmax(p_upto)::text::bigint, null, null
+    ), ranges as materialized (
+        select x::text::xid8 as low, (lead(x) over up - 1)::text::xid8 as high, greatest(max(max(from_here)) over up, max(only_here)) as last_id
+        from points
+        group by x
+        window up as (order by x)
+    )
+    select m.*
+    from ranges r
+    cross join lateral (select * from "outbox".written_by(r.low, r.high, 0, (select min(floor_id) from cursors), r.last_id) offset 0) m
+    where r.last_id is not null and pg_visible_in_snapshot(r.low, p_upto)
+$$;
+
+
+--
 -- Name: lease(integer, outbox.request, outbox.arrival[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -979,6 +1279,50 @@ end $$;
 
 
 --
+-- Name: leased_ids(outbox.leases); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.leased_ids(l outbox.leases) RETURNS bigint[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'on'
+    SET plan_cache_mode TO 'force_custom_plan'
+    AS $$
+declare
+    v_spilled bigint[] := '{}';
+begin
+    if l.spilled > 0 then
+        v_spilled := array(select message_id from "outbox".holds where subscription_id = l.subscription_id and lease_id = l.id);
+    end if;
+    if l.ids is not null and cardinality(v_spilled) = l.spilled then
+        return v_spilled || array(select "outbox".ids_in(l.ids));
+    end if;
+    return array(select message_id from "outbox".deliveries where subscription_id = l.subscription_id and lease_id = l.id);
+end $$;
+
+
+--
+-- Name: let_go(outbox.leases, int8multirange); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.let_go(INOUT l outbox.leases, p_left int8multirange, OUT lanes text[]) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+begin
+    lanes := '{}';
+    if l.spilled > 0 then
+        with gone as (
+            delete from "outbox".holds
+            where message_id = any (array(select "outbox".ids_in(p_left))) and subscription_id = l.subscription_id and lease_id = l.id
+            returning lane
+        )
+        select array(select lane from gone) into lanes;
+        l.spilled := l.spilled - cardinality(lanes);
+    end if;
+    l.ids := l.ids - p_left;
+end $$;
+
+
+--
 -- Name: like_pattern(text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1004,8 +1348,8 @@ begin
     else
         select * into s from "outbox".subscriptions where id = p_subscription;
     end if;
-    if not found then
-        raise exception 'the subscription was deleted: subscribe again to create it anew' using errcode = 'OB005';
+    if s.id is null or s.reshape is not null then
+        perform "outbox".check_alive(s);
     end if;
     perform "outbox".check_modes(s, p_serial, p_dead_blocks)
     from "outbox".settings
@@ -1041,6 +1385,7 @@ end $$;
 
 CREATE FUNCTION outbox.lock_tables(p_tables text[], p_tries integer DEFAULT NULL::integer) RETURNS boolean
     LANGUAGE plpgsql
+    SET lock_timeout TO '0'
     AS $$
 declare
     c_first   constant interval := '100 ms';
@@ -1048,6 +1393,10 @@ declare
     v_tries   integer := 0;
     v_within  interval;
 begin
+    -- Autovacuum gives way only to a longer wait than a try's. This one holds up no reader or writer.
+    if p_tries is null then
+        execute (select format('lock table %s in share update exclusive mode', string_agg(format('"outbox".%I', t), ', ')) from unnest(p_tables) t);
+    end if;
     loop
         v_tries := v_tries + 1;
         v_within := least(c_first + (v_tries - 1) * c_first / 4, c_longest);
@@ -1066,6 +1415,24 @@ begin
         end if;
         perform pg_sleep_for(4 * v_within);
     end loop;
+end $$;
+
+
+--
+-- Name: lock_to_mend(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.lock_to_mend(p_subscription integer) RETURNS outbox.subscriptions
+    LANGUAGE plpgsql
+    AS $$
+declare
+    s "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+begin
+    perform "outbox".check_alive(s);
+    if s.reshape is not null then
+        raise exception 'a replay or change of mode of this subscription is not finished' using errcode = 'OB021';
+    end if;
+    return s;
 end $$;
 
 
@@ -1090,7 +1457,7 @@ begin
     end if;
     s := "outbox".load_subscription(p_subscription, p_serial, p_dead_blocks, false);
     status := case when s.paused then 'paused' when "outbox".yields(s, w) then 'yielded' end;
-    if status is null and "outbox".last_message_id() = s.last_id and s.target is null then
+    if status is null and "outbox".last_message_id() = s.last_id and s.target is null and s.reshape is null then
         v_next := "outbox".next_due(s.id, w.lease, w.suspect);
         if (v_next is null or v_next > clock_timestamp())
             and not exists (select from "outbox".stragglers(s, pg_current_snapshot(), 1))
@@ -1098,6 +1465,21 @@ begin
             status := 'ok';
             wait_us := date_part('epoch', v_next - clock_timestamp()) * 1e6;
         end if;
+    end if;
+end $$;
+
+
+--
+-- Name: lower_floor(integer, timestamp with time zone, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.lower_floor(p_subscription integer, p_due_at timestamp with time zone, p_id bigint) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if p_due_at is not null then
+        update "outbox".subscriptions set due_from = p_due_at, due_from_id = p_id
+        where id = p_subscription and (due_from, due_from_id) > (p_due_at, p_id);
     end if;
 end $$;
 
@@ -1121,9 +1503,14 @@ CREATE FUNCTION outbox.maybe_parked(p_subscription integer, p_lanes text[]) RETU
     LANGUAGE plpgsql STABLE
     AS $$
 declare
-    v_most   integer := cardinality(p_lanes) / 16;
+    c_few  constant integer := 256;
+    c_cost constant integer := 16; -- the listing gives up at one in so many lanes
+    v_most   integer := cardinality(p_lanes) / c_cost;
     v_parked text[];
 begin
+    if cardinality(p_lanes) <= c_few then
+        return p_lanes;
+    end if;
     v_parked := array(
         with recursive walk (lane) as (
             select '' collate "C"
@@ -1153,12 +1540,33 @@ CREATE FUNCTION outbox.next_due(p_subscription integer, p_lease bigint, p_suspec
     LANGUAGE plpgsql STABLE
     AS $$
 begin
-    return least(
-        (select due_at from "outbox".deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is false order by due_at limit 1),
-        (select due_at from "outbox".deliveries
-         where subscription_id = p_subscription and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
-        (select min(expires_at) from "outbox".leases where subscription_id = p_subscription and id <> p_lease));
+    return (
+        select least(
+            s.due_until,
+            (select due_at from "outbox".deliveries
+             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
+             order by due_at limit 1),
+            (select due_at from "outbox".deliveries
+             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
+            (select min(expires_at) from "outbox".leases where subscription_id = s.id and id <> p_lease))
+        from "outbox".subscriptions s
+        where s.id = p_subscription);
+end $$;
+
+
+--
+-- Name: note_due(integer, bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.note_due(p_subscription integer, p_ids bigint[]) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if exists (select from "outbox".subscriptions where id = p_subscription and due_until is not null) then
+        perform "outbox".lower_floor(p_subscription, min(due_at) filter (where state = 'due'), min(message_id))
+        from "outbox".deliveries
+        where message_id = any (p_ids) and subscription_id = p_subscription;
+    end if;
 end $$;
 
 
@@ -1170,16 +1578,21 @@ CREATE FUNCTION outbox.park(p_subscription integer, p_position bigint, p_arrival
     LANGUAGE plpgsql
     AS $$
 declare
-    v_lanes text[];
+    v_lanes  text[];
+    v_due_at timestamptz;
+    v_id     bigint;
 begin
     with parked as (
         insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, state)
         select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, "outbox".parked_state(a.lane)
         from unnest(p_arrivals) with ordinality a
         where a.id not in (select unnest(p_leased))
-        returning lane
+        returning lane, due_at, message_id
     )
-    select array(select lane from parked where lane <> '') into v_lanes;
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = ''), min(message_id)
+    into v_lanes, v_due_at, v_id
+    from parked;
+    perform "outbox".lower_floor(p_subscription, v_due_at, v_id);
     if v_lanes <> '{}' then
         perform "outbox".promote(p_subscription, v_lanes, coalesce(p_held, "outbox".held_lanes(p_subscription)));
     end if;
@@ -1237,6 +1650,44 @@ $$;
 
 
 --
+-- Name: partway(outbox.subscriptions, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.partway(s outbox.subscriptions, p_high bigint) RETURNS pg_snapshot
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    c_rows constant integer := 100000;
+    v_now  pg_snapshot := pg_current_snapshot();
+    v_stop xid8;
+    v_open xid8[];
+begin
+    if p_high - s.last_id <= c_rows or s.last_id <= s.floor_id then
+        return null;
+    end if;
+    select m.xid into v_stop
+    from "outbox".finished_between(s.seen, v_now) r
+    cross join lateral (
+        select xid from "outbox".messages where xid >= r.low and xid <= r.high and xid <> '0' order by xid, id offset 0) m
+    where r.low < r.high
+    offset c_rows limit 1;
+    v_open := array(select x from pg_snapshot_xip(v_now) x where x < v_stop) || v_stop;
+    return v_open[1] || ':' || v_stop::text::bigint + 1 || ':' || array_to_string(v_open, ',');
+end $$;
+
+
+--
+-- Name: plan_reshape(text[], bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.plan_reshape(p_steps text[], p_start bigint DEFAULT 0) RETURNS jsonb
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select jsonb_build_object('steps', p_steps, 'start', p_start, 'changed', 0, 'records', 0)
+$$;
+
+
+--
 -- Name: promote(integer, text[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1247,14 +1698,22 @@ CREATE FUNCTION outbox.promote(p_subscription integer, p_lanes text[], p_held te
     SET enable_sort TO 'off'
     SET jit TO 'off'
     AS $$
+declare
+    v_due_at timestamptz;
+    v_id     bigint;
 begin
-    update "outbox".deliveries
-    set state = 'due'
-    where subscription_id = p_subscription and message_id = any (array(
-        select head.message_id
-        from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
-        cross join lateral "outbox".parked_head(p_subscription, freed.lane) head
-        where head.state = 'waiting'));
+    with promoted as (
+        update "outbox".deliveries
+        set state = 'due'
+        where subscription_id = p_subscription and message_id = any (array(
+            select head.message_id
+            from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
+            cross join lateral "outbox".parked_head(p_subscription, freed.lane) head
+            where head.state = 'waiting' and not exists (select from "outbox".holds_in(p_subscription, head.lane) offset 0)))
+        returning due_at, message_id
+    )
+    select min(due_at), min(message_id) into v_due_at, v_id from promoted;
+    perform "outbox".lower_floor(p_subscription, v_due_at, v_id);
 end $$;
 
 
@@ -1298,7 +1757,18 @@ declare
     v_uuid    text := coalesce(uuid, gen_random_uuid()::text);
     -- A handler sees the key as this entry, so metadata copied from a message may hold it.
     v_key     text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
-    v_problem text := case
+    v_problem text;
+begin
+    -- The other options that Go carries in metadata, for a caller that passes that on.
+    if metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}' and jsonb_typeof(metadata) = 'object' then
+        if delay is null and run_at is null then
+            run_at := nullif(metadata ->> '_outbox_run_at', '');
+            delay := case when run_at is null then nullif(replace(metadata ->> '_outbox_delay', 'µs', 'us'), '') end;
+        end if;
+        max_attempts := coalesce(max_attempts, (metadata ->> '_outbox_max_attempts')::integer);
+        metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
+    end if;
+    v_problem := case
         when coalesce(topic, '') = '' then 'the topic is empty'
         when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
         when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
@@ -1309,13 +1779,10 @@ declare
         when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
             then 'metadata must be a JSON object whose values are strings'
         when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
-        when metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'
-            then 'give delay, run_at and max_attempts as parameters, not as _outbox_ entries of the metadata'
         when delay is not null and run_at is not null then 'give delay or run_at, not both'
         when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
         when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
     end;
-begin
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;
@@ -1357,21 +1824,101 @@ CREATE FUNCTION outbox.publish(topic text, payload text, key text DEFAULT NULL::
 
 
 --
+-- Name: ranges_of(bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.ranges_of(p_ids bigint[]) RETURNS int8multirange
+    LANGUAGE plpgsql IMMUTABLE
+    AS $$
+declare
+    v_span int8range;
+begin
+    if coalesce(p_ids, '{}') = '{}' then
+        return '{}';
+    end if;
+    select int8range(min(id), max(id) + 1) into v_span from unnest(p_ids) id;
+    if upper(v_span) - lower(v_span) = cardinality(p_ids) then
+        return int8multirange(v_span);
+    end if;
+    return (select range_agg(int8range(id, id + 1)) from unnest(p_ids) id);
+end $$;
+
+
+--
+-- Name: read_ahead(outbox.subscriptions, bigint, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.read_ahead(s outbox.subscriptions, p_high bigint, p_limit integer, OUT arrivals outbox.arrival[], OUT upto bigint) RETURNS record
+    LANGUAGE plpgsql STABLE
+    AS $_$
+declare
+    c_near   constant integer := 256;   -- so few ids are simply read
+    c_sample constant integer := 64;    -- the rows that show whether the log is mostly others'
+    c_share  constant integer := 4;     -- it is not, if one in so many is ours
+    c_topics constant integer := 64;    -- the most that are merged
+    c_scan   constant integer := 20000; -- the most ids that are read in order
+    v_like   text := "outbox".like_pattern(s.pattern);
+    v_jobs   boolean := starts_with(s.pattern, '$job/');
+    v_first  bigint;
+    v_ours   integer;
+    v_topics text[];
+begin
+    -- The conditions on the topic are matches(), with the pattern prepared once.
+    upto := p_high;
+    if p_high - s.last_id > c_near then
+        select min(id), count(*) filter (where topic like v_like and starts_with(topic, '$job/') = v_jobs) into v_first, v_ours
+        from (select id, topic from "outbox".messages where id > s.last_id and id <= p_high order by id limit c_sample) sample;
+        if v_ours * c_share >= c_sample then
+            upto := least(p_high, v_first + least(c_near + 2 * c_share * p_limit::bigint, c_scan));
+        else
+            v_topics := "outbox".topics_of(s.pattern, s.last_id, c_topics);
+            upto := least(p_high, case when v_topics is null then v_first + c_scan end);
+        end if;
+    end if;
+
+    if v_topics is null then
+        arrivals := array(
+            select "outbox".arrival_of(m, s.serial)
+            from "outbox".messages m
+            where m.id > s.last_id and m.id <= upto and m.topic like v_like and starts_with(m.topic, '$job/') = v_jobs
+            order by m.id
+            limit p_limit);
+    else
+        -- Each topic gets a part of the limit, and the first to fill its part ends the page.
+        upto := least(upto, (
+            select min(nth.id) from unnest(v_topics) t cross join lateral (
+                select m.id from "outbox".messages m
+                where m.topic <> '' and m.topic = any (array[t]) and m.id > s.last_id and m.id <= p_high
+                order by m.topic, m.id
+                offset least(p_limit, 1 + c_share * p_limit / cardinality(v_topics)) - 1 limit 1) nth));
+        arrivals := array(
+            select m.arrival from unnest(v_topics) t cross join lateral (
+                select m.id, "outbox".arrival_of(m, s.serial) as arrival from "outbox".messages m
+                where m.topic <> '' and m.topic = any (array[t]) and m.id > s.last_id and m.id <= upto
+                order by m.topic, m.id offset 0) m
+            order by m.id
+            limit p_limit);
+    end if;
+    if cardinality(arrivals) = p_limit then
+        upto := (arrivals[p_limit]).id;
+    end if;
+end $_$;
+
+
+--
 -- Name: read_log(outbox.subscriptions, bigint, integer); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
 CREATE FUNCTION outbox.read_log(s outbox.subscriptions, p_high bigint, p_limit integer, OUT arrivals outbox.arrival[], OUT moved outbox.subscriptions, OUT progress boolean, OUT more boolean) RETURNS record
     LANGUAGE plpgsql STABLE
-    AS $_$
+    AS $$
 declare
-    c_scan constant integer := 20000; -- the most ids that one call passes over
-    v_page     integer := greatest(p_limit, 1000);
-    v_snapshot pg_snapshot := coalesce(s.target, pg_current_snapshot());
-    v_like     text := "outbox".like_pattern(s.pattern);
-    v_jobs     boolean := starts_with(s.pattern, '$job/');
+    c_page constant integer := 1000; -- the fewest stragglers, of any topic, that a call passes over
+    v_page     integer := greatest(p_limit, c_page);
+    v_partway  pg_snapshot := case when s.target is null then "outbox".partway(s, p_high) end;
+    v_snapshot pg_snapshot := coalesce(s.target, v_partway, pg_current_snapshot());
     v_late     record;
-    v_upto     bigint;
-    v_fresh    "outbox".arrival[];
+    v_fresh    record;
 begin
     moved := s;
     moved.moved_at := clock_timestamp();
@@ -1396,24 +1943,16 @@ begin
     moved.resume_xid := null;
     moved.resume_id := null;
     p_limit := p_limit - cardinality(arrivals);
-    if s.target is not null or p_limit <= 0 then
+    if s.target is not null or v_partway is not null or p_limit <= 0 then
         return;
     end if;
 
-    v_upto := least(p_high, c_scan + (
-        select id from "outbox".messages where id > s.last_id and id <= p_high order by id limit 1));
-    -- The condition on the topic is matches(), with the pattern prepared once.
-    v_fresh := array(
-        select "outbox".arrival_of(m, s.serial)
-        from "outbox".messages m
-        where m.id > s.last_id and m.id <= v_upto and m.topic like v_like and starts_with(m.topic, '$job/') = v_jobs
-        order by m.id
-        limit p_limit);
-    arrivals := arrivals || v_fresh;
-    moved.last_id := case when cardinality(v_fresh) = p_limit then (v_fresh[p_limit]).id else v_upto end;
+    v_fresh := "outbox".read_ahead(s, p_high, p_limit);
+    arrivals := arrivals || v_fresh.arrivals;
+    moved.last_id := v_fresh.upto;
     progress := v_late.found > 0 or moved.last_id > s.last_id;
     more := moved.last_id < p_high;
-end $_$;
+end $$;
 
 
 --
@@ -1443,68 +1982,95 @@ end $$;
 
 
 --
--- Name: leases; Type: TABLE; Schema: outbox; Owner: -
+-- Name: readers(integer[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE TABLE outbox.leases (
-    subscription_id integer NOT NULL,
-    id bigint NOT NULL,
-    claim bigint NOT NULL,
-    expires_at timestamp with time zone NOT NULL,
-    revoked boolean DEFAULT false NOT NULL,
-    hungry_until timestamp with time zone,
-    lanes text[] NOT NULL COLLATE pg_catalog."C"
-)
-WITH (fillfactor='20', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
-ALTER TABLE ONLY outbox.leases ALTER COLUMN lanes SET STORAGE EXTERNAL;
+CREATE FUNCTION outbox.readers(p_subscriptions integer[], p_topics text[]) RETURNS TABLE(subscription integer, topic text)
+    LANGUAGE plpgsql STABLE
+    SET enable_sort TO 'on'
+    SET enable_nestloop TO 'on'
+    SET jit TO 'off'
+    AS $_$
+declare
+    c_whole constant integer := 1000; -- longer than any topic
+begin
+    return query
+    with patterns as materialized (
+        select s.id, s.pattern, split_part(s.pattern, '*', 1) || tail as ends, length(tail) as tail,
+               case when strpos(s.pattern, '*') = 0 then c_whole else strpos(s.pattern, '*') - 1 end as head
+        from "outbox".subscriptions s, concat(case when strpos(s.pattern, '*') > 0 then split_part(s.pattern, '*', -1) end) tail
+        where s.id = any (p_subscriptions)
+    ), groups as (
+        select array_agg(k.id) filter (where k.id is not null) as ids, array_agg(k.name) filter (where k.id is not null) as patterns,
+               array_agg(k.name) filter (where k.id is null) as topics
+        from (
+            select p.head, p.tail, p.ends, p.id, p.pattern from patterns p
+            union all
+            select shape.head, shape.tail, left(t, shape.head) || right(t, shape.tail), null, t
+            from (select distinct p.head, p.tail from patterns p) shape, unnest(p_topics) t
+        ) k (head, tail, ends, id, name)
+        group by k.head, k.tail, k.ends
+    )
+    select p.id, t
+    from groups g
+    cross join lateral (
+        select u.id, u.pattern, "outbox".like_pattern(u.pattern) as operand from unnest(g.ids, g.patterns) u (id, pattern) offset 0) p
+    cross join lateral unnest(g.topics) t
+    where t like p.operand and starts_with(t, '$job/') = starts_with(p.pattern, '$job/');
+end $_$;
 
 
 --
 -- Name: recover(outbox.leases[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.recover(p_others outbox.leases[]) RETURNS text[]
+CREATE FUNCTION outbox.recover(p_others outbox.leases[], OUT lanes text[], OUT spilled boolean) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
-    l      "outbox".leases;
-    v_held text[] := '{}';
+    c_time constant interval := '20 ms'; -- after which no further takeover begins
+    l       "outbox".leases;
+    v_until timestamptz;
 begin
+    lanes := '{}';
+    spilled := false;
     foreach l in array p_others loop
-        if l.expires_at <= clock_timestamp() then
+        if l.expires_at <= clock_timestamp() and (v_until < clock_timestamp()) is not true then
+            v_until := coalesce(v_until, clock_timestamp() + c_time);
             perform "outbox".take_over(l);
-            l.lanes := (select lanes from "outbox".leases where subscription_id = l.subscription_id and id = l.id);
+            select * into l from "outbox".leases where subscription_id = l.subscription_id and id = l.id;
         end if;
-        v_held := v_held || l.lanes;
+        lanes := lanes || l.lanes;
+        spilled := spilled or coalesce(l.spilled > 0, false);
     end loop;
-    return v_held;
 end $$;
 
 
 --
--- Name: relane(outbox.subscriptions, boolean, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: renew(integer[], bigint[], bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.relane(s outbox.subscriptions, p_serial boolean, p_dead_blocks boolean) RETURNS void
+CREATE FUNCTION outbox.renew(p_subscriptions integer[], p_leases bigint[], p_known bigint[], p_times_us bigint[]) RETURNS bigint[]
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
     SET jit TO 'off'
     AS $$
+declare
+    r         record;
+    v_renewed bigint[] := '{}';
 begin
-    if not p_dead_blocks then
-        update "outbox".deliveries set lane = '' where subscription_id = s.id and state = 'dead' and lane <> '';
-    end if;
-    if p_serial <> s.serial then
-        -- A dead letter can only be first in a lane.
-        if p_serial and exists (select from "outbox".deliveries where subscription_id = s.id and state = 'dead' and lane <> '') then
-            raise exception 'dead letters block some keys' using errcode = 'OB020';
+    for r in select * from unnest(p_subscriptions, p_leases, p_known, p_times_us) u (subscription, lease, known, time_us) loop
+        perform from "outbox".leases
+        where subscription_id = r.subscription and id = r.lease and claim >= r.known and not revoked
+        for no key update skip locked;
+        if found then
+            update "outbox".leases set expires_at = greatest(expires_at, clock_timestamp() + r.time_us * interval '1 microsecond')
+            where subscription_id = r.subscription and id = r.lease;
+            v_renewed := v_renewed || r.lease;
         end if;
-        update "outbox".deliveries d
-        set (lane, state) = (
-            select lane, case when d.state = 'dead' then d.state else "outbox".parked_state(lane) end
-            from coalesce("outbox".lane_of(p_serial, (select key from "outbox".messages where id = d.message_id)), '') lane)
-        where subscription_id = s.id and (state <> 'dead' or lane <> '');
-    end if;
-    perform "outbox".promote(s.id, array(select distinct lane from "outbox".deliveries where subscription_id = s.id), '{}');
+    end loop;
+    return v_renewed;
 end $$;
 
 
@@ -1518,7 +2084,7 @@ CREATE FUNCTION outbox.requeue(p_subscription integer, p_ids bigint[]) RETURNS b
     SET jit TO 'off'
     AS $$
 declare
-    s       "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+    s       "outbox".subscriptions := "outbox".lock_to_mend(p_subscription);
     v_lanes text[];
 begin
     with revived as (
@@ -1543,36 +2109,83 @@ end $$;
 
 
 --
+-- Name: reshape_page(outbox.subscriptions, text, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.reshape_page(s outbox.subscriptions, p_step text, p_after bigint, OUT upto bigint, OUT changed bigint) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+declare
+    c_rows  constant integer := 5000;
+    c_reach constant integer := 50000;
+    v_ids   bigint[];
+    v_lanes text[];
+begin
+    upto := (select message_id from "outbox".deliveries where message_id > p_after order by message_id offset c_reach limit 1);
+    v_ids := array(
+        select message_id from "outbox".deliveries
+        where message_id > p_after and message_id <= coalesce(upto, 9223372036854775807) and subscription_id = s.id
+        order by message_id
+        limit c_rows);
+    upto := coalesce(v_ids[c_rows], upto);
+    changed := 0;
+
+    case p_step
+    when 'drop' then
+        delete from "outbox".deliveries where message_id = any (v_ids) and subscription_id = s.id;
+        get diagnostics changed = row_count;
+    when 'forget' then
+        -- One that an earlier pattern admitted would not be admitted again, so it remains.
+        with forgotten as (
+            delete from "outbox".deliveries d
+            where message_id = any (v_ids) and subscription_id = s.id
+              and (select "outbox".matches(s.pattern, topic) from "outbox".messages where id = d.message_id) is not false
+            returning lane, state
+        )
+        select count(*), array_agg(lane) filter (where lane <> '' and state <> 'waiting') into changed, v_lanes from forgotten;
+    when 'unblock' then
+        update "outbox".deliveries set lane = '' where message_id = any (v_ids) and subscription_id = s.id and state::text = 'dead' and lane > '';
+        get diagnostics changed = row_count;
+    when 'relane' then
+        -- Positions count through the whole subscription, so lanes that merge or split keep their order.
+        update "outbox".deliveries d
+        set (lane, state) = (
+            select lane, case when d.state = 'dead' then d.state else "outbox".parked_state(lane) end
+            from coalesce("outbox".lane_of(s.serial, (select key from "outbox".messages where id = d.message_id)), '') lane)
+        where message_id = any (v_ids) and subscription_id = s.id and (state <> 'dead' or lane <> '');
+        get diagnostics changed = row_count;
+        perform "outbox".note_due(s.id, v_ids);
+    when 'promote' then
+        v_lanes := array(select lane from "outbox".deliveries where message_id = any (v_ids) and subscription_id = s.id);
+    end case;
+    perform "outbox".promote(s.id, v_lanes, '{}');
+end $$;
+
+
+--
 -- Name: rewind(integer, bigint, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
 CREATE FUNCTION outbox.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone) RETURNS bigint
     LANGUAGE plpgsql
-    SET jit TO 'off'
     AS $$
 declare
-    s         "outbox".subscriptions;
-    v_lanes   text[];
-    v_records bigint;
+    v_request jsonb := jsonb_build_array(p_first, p_consumer, extract(epoch from p_since));
+    s "outbox".subscriptions;
+    r "outbox".reshaping;
 begin
     perform from "outbox".settings for share; -- waits for a retention batch
     s := "outbox".lock_subscription(p_subscription);
-    if not "outbox".vacate(p_subscription) then
+    perform "outbox".check_alive(s);
+    if not "outbox".vacate(s.id) then
         return null;
+    elsif s.reshape is null then
+        update "outbox".subscriptions set last_id = least(last_id, p_first - 1) where id = s.id;
+        s.reshape := "outbox".plan_reshape(case when p_consumer is null then '{forget}' else '{forget,inbox}' end::text[], p_first - 1)
+            || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
     end if;
-    with forgotten as (
-        delete from "outbox".deliveries d
-        where message_id >= p_first and subscription_id = p_subscription
-          and (select "outbox".matches(s.pattern, topic) from "outbox".messages where id = d.message_id) is not false
-        returning lane, state
-    )
-    select array_agg(lane) into v_lanes from forgotten where lane <> '' and state <> 'waiting';
-    perform "outbox".promote(p_subscription, v_lanes, '{}');
-    update "outbox".subscriptions set last_id = least(last_id, p_first - 1) where id = p_subscription;
-
-    delete from "outbox".inbox where consumer = p_consumer and created_at >= p_since;
-    get diagnostics v_records = row_count;
-    return v_records;
+    r := "outbox".carry_on(s);
+    return case when r.steps = '{}' and r.request = v_request then r.records end;
 end $$;
 
 
@@ -1586,7 +2199,7 @@ CREATE FUNCTION outbox.run_now(p_subscription integer, p_ids bigint[]) RETURNS b
     SET jit TO 'off'
     AS $$
 declare
-    s       "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+    s       "outbox".subscriptions := "outbox".lock_to_mend(p_subscription);
     v_count bigint;
 begin
     update "outbox".deliveries set due_at = clock_timestamp()
@@ -1598,10 +2211,10 @@ end $$;
 
 
 --
--- Name: runnable(outbox.subscriptions, integer, outbox.arrival[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: runnable(outbox.subscriptions, outbox.request, outbox.arrival[], text[], boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.runnable(s outbox.subscriptions, p_run integer, p_arrivals outbox.arrival[], p_closed text[], OUT offers outbox.arrival[], OUT positions bigint[], OUT lanes text[]) RETURNS record
+CREATE FUNCTION outbox.runnable(s outbox.subscriptions, w outbox.request, p_arrivals outbox.arrival[], p_closed text[], p_spilled boolean, OUT offers outbox.arrival[], OUT positions bigint[], OUT lanes text[]) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
@@ -1619,8 +2232,12 @@ begin
         v_blocked := v_blocked || array(
             select l from unnest("outbox".maybe_parked(s.id, lanes)) l cross join lateral "outbox".parked_head(s.id, l));
     end if;
+    if p_spilled then
+        v_blocked := v_blocked || array(
+            select l from unnest(lanes) l where exists (select from "outbox".holds_in(s.id, l) h where h.lease_id <> w.lease offset 0));
+    end if;
 
-    if v_blocked = '{}' and v_latest <= v_now and v_longest <= p_run then
+    if v_blocked = '{}' and v_latest <= v_now and v_longest <= w.run then
         -- The usual case, which needs no sort.
         offers := p_arrivals;
         positions := array(select generate_series(s.last_position + 1, s.last_position + cardinality(p_arrivals)));
@@ -1633,10 +2250,10 @@ begin
         select * from (
             select a.*, case
                 when a.lane = '' then a.due_at <= v_now
-                else a.lane not in (select unnest(v_blocked))
-                    and bool_and(a.due_at <= v_now) over in_lane and row_number() over in_lane <= p_run
+                else bool_and(a.due_at <= v_now) over in_lane and row_number() over in_lane <= w.run
             end as runs
             from unnest(p_arrivals) with ordinality a
+            where a.lane not in (select unnest(v_blocked))
             window in_lane as (partition by a.lane order by a.ordinality rows unbounded preceding)
         ) judged
         where runs
@@ -1683,22 +2300,75 @@ end $$;
 -- Name: settle(outbox.subscriptions, outbox.leases, bigint, bigint[], bigint[], bigint[], jsonb, text[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.settle(s outbox.subscriptions, l outbox.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[]) RETURNS record
+CREATE FUNCTION outbox.settle(s outbox.subscriptions, INOUT l outbox.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[], OUT settled integer) RETURNS record
     LANGUAGE plpgsql
     AS $$
+declare
+    v_left int8multirange := "outbox".ranges_of(p_acks || p_given_back);
+    v_rest record;
 begin
     stalled := '{}';
     stalled_lanes := '{}';
+    settled := cardinality(p_acks) + cardinality(p_given_back);
+    for i in 1 .. cardinality(p_ack_runs) by 2 loop
+        v_left := v_left + int8multirange(int8range(p_ack_runs[i], p_ack_runs[i + 1] + 1));
+        settled := settled + p_ack_runs[i + 1] - p_ack_runs[i] + 1;
+    end loop;
     if l.claim > p_known then
-        perform "outbox".forget_claims(s.id, l.id, p_known);
+        v_left := v_left + "outbox".ranges_of("outbox".forget_claims(l, p_known));
     end if;
     perform "outbox".finish(s.id, l.id, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
         select g.stalled, g.stalled_lanes into stalled, stalled_lanes from "outbox".give_back(s, l.id, p_given_back, p_failures) g;
+        v_left := v_left - "outbox".ranges_of(stalled);
     end if;
-    if l.lanes <> '{}' then
-        perform "outbox".promote(s.id, queued, p_lanes || stalled_lanes) from "outbox".maybe_parked(s.id, l.lanes) queued where queued <> '{}';
+    v_rest := "outbox".let_go(l, v_left);
+    l := v_rest.l;
+    if l.lanes <> '{}' or v_rest.lanes <> '{}' then
+        perform "outbox".promote(s.id, queued, p_lanes || stalled_lanes)
+        from "outbox".maybe_parked(s.id, l.lanes || v_rest.lanes) queued
+        where queued <> '{}';
     end if;
+end $$;
+
+
+--
+-- Name: store_lease(outbox.leases, text[], bigint[], text[], integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.store_lease(l outbox.leases, p_held text[], p_ids bigint[], p_lanes text[], p_moved integer) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    -- What stays in the list may take this many bytes, and more for each delivery that moved.
+    c_free     constant integer := 256;
+    c_for_each constant integer := 64;
+    c_patience constant integer := case when l.spilled = 0 then 3 else 1 end; -- exchanges
+    v_count integer;
+begin
+    l.lanes := case when l.spilled = 0 then p_held else array(select unnest(l.lanes) intersect select unnest(p_held)) end;
+    l.strained := case
+        when pg_column_size(l.lanes) + pg_column_size(l.ids) > c_free + c_for_each * p_moved then least(l.strained + 1, c_patience)
+        else 0 end;
+    -- A role with the grants of version 1 may have none on the table, and can do without.
+    if l.strained = c_patience and has_table_privilege('"outbox".holds', 'insert') then
+        insert into "outbox".holds (message_id, subscription_id, lease_id, lane)
+        select message_id, subscription_id, lease_id, lane from "outbox".deliveries
+        where message_id = any (array(select "outbox".ids_in(l.ids))) and subscription_id = l.subscription_id and lease_id = l.id
+        on conflict (message_id, subscription_id) do update set lease_id = excluded.lease_id, lane = excluded.lane;
+        get diagnostics v_count = row_count;
+        l.spilled := l.spilled + v_count;
+        l.strained := 0;
+        l.ids := '{}';
+        l.lanes := '{}';
+    end if;
+
+    insert into "outbox".leases as was (subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained)
+    values (l.subscription_id, l.id, l.claim, l.expires_at, l.hungry_until, array(select distinct unnest(l.lanes || p_lanes)),
+            l.ids + "outbox".ranges_of(p_ids), l.spilled, l.strained)
+    on conflict (subscription_id, id) do update
+    set claim = excluded.claim, expires_at = greatest(was.expires_at, excluded.expires_at), hungry_until = excluded.hungry_until,
+        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained;
 end $$;
 
 
@@ -1712,15 +2382,11 @@ CREATE FUNCTION outbox.stragglers(s outbox.subscriptions, upto pg_snapshot, page
     select m.*
     from "outbox".finished_between(s.seen, upto) r
     cross join lateral (
-        select *
-        from "outbox".messages m
-        where (m.xid, m.id) > (greatest(r.low, s.resume_xid), case when s.resume_xid >= r.low then s.resume_id else 0 end)
-          and m.xid <= r.high and m.xid <> '0'
-          and m.id > s.floor_id and m.id <= s.last_id
-        order by m.xid, m.id
+        select * from "outbox".written_by(
+            greatest(r.low, s.resume_xid), r.high, case when s.resume_xid >= r.low then s.resume_id else 0 end, s.floor_id, s.last_id)
         limit page
     ) m
-    where s.resume_xid is null or r.high >= s.resume_xid
+    where s.last_id > s.floor_id and (s.resume_xid is null or r.high >= s.resume_xid)
     limit page
 $$;
 
@@ -1739,7 +2405,13 @@ declare
 begin
     created := false;
     select * into s from "outbox".subscriptions where consumer_group = p_group and pattern = p_pattern;
-    if s.id is null or "outbox".cloned() then
+    -- Where there are many cursors, a few tell whether they come from a copy of this cluster.
+    if "outbox".cloned() or (s.id is null and exists (
+        select from "outbox".settings
+        where cluster <> (select system_identifier from pg_control_system()) or exists (
+            select from (select seen from "outbox".subscriptions order by id desc limit 100) newest
+            where pg_snapshot_xmax(seen) > pg_snapshot_xmax(pg_current_snapshot())))
+    ) then
         perform "outbox".adopt_cluster();
     end if;
     if s.id is null then
@@ -1754,8 +2426,43 @@ begin
         created := found;
         select * into strict s from "outbox".subscriptions where consumer_group = p_group and pattern = p_pattern;
     end if;
+    perform "outbox".check_alive(s);
     perform "outbox".check_modes(s, p_serial, p_dead_blocks);
     subscription_id := s.id;
+end $$;
+
+
+--
+-- Name: survey(integer[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.survey(p_subscriptions integer[], OUT ids integer[], OUT waits_us bigint[], OUT more boolean) RETURNS record
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_nestloop TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET max_parallel_workers_per_gather TO '0'
+    AS $$
+declare
+    v_high bigint := "outbox".last_message_id();
+    v      record := "outbox".inspect_idle(p_subscriptions, v_high);
+begin
+    -- A row that is locked, or has changed since it was judged, stays as it is.
+    if v.movable <> '{}' then
+        update "outbox".subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp()
+        where id = any (array(
+            select free.id from unnest(v.movable) judged cross join lateral (
+                select s.id from "outbox".subscriptions s
+                where s.id = judged.id and s.reshape is null
+                  and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
+                for no key update skip locked) free));
+    end if;
+    ids := v.quiet || v.paused;
+    waits_us := array(select (date_part('epoch', "outbox".next_due(id, 0, true) - clock_timestamp()) * 1e6)::bigint from unnest(v.quiet) id)
+        || array(select null::bigint from unnest(v.paused));
+    more := v.upto < v_high;
 end $$;
 
 
@@ -1800,6 +2507,15 @@ end $$;
 --
 
 CREATE FUNCTION outbox.sweep_messages(w outbox.sweep, p_after bigint, OUT deleted bigint, OUT resume bigint) RETURNS record
+    LANGUAGE sql
+    AS $$ select deleted, resume from "outbox".sweep_page(w, p_after) $$;
+
+
+--
+-- Name: sweep_page(outbox.sweep, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.sweep_page(w outbox.sweep, p_after bigint, OUT deleted bigint, OUT kept bigint, OUT judged bigint, OUT resume bigint) RETURNS record
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
@@ -1819,7 +2535,8 @@ begin
     end if;
 
     -- Ids rise with time, so a page with nothing old in it is the end.
-    select max(id) as upto, bool_or(published_at < v_before) as aged, count(*) = c_rows or sum(size) >= c_bytes as filled
+    select max(id) as upto, count(*) filter (where published_at < v_before) as aged, max(id) filter (where published_at < v_before) as last_aged,
+           count(*) = c_rows or sum(size) >= c_bytes as filled
     into v_page
     from (
         select *, sum(size) over (order by id rows unbounded preceding) - size as bytes_before
@@ -1828,7 +2545,9 @@ begin
             where id > p_after order by id limit c_rows) m
     ) m
     where bytes_before < c_bytes;
-    if v_page.aged is not true then
+    if v_page.aged = 0 then
+        kept := 0;
+        judged := p_after;
         return;
     end if;
 
@@ -1850,6 +2569,8 @@ begin
         delete from "outbox".messages where id = any (v_ids);
         get diagnostics deleted = row_count;
     end if;
+    kept := v_page.aged - deleted;
+    judged := v_page.last_aged;
     resume := case when v_page.filled then v_page.upto end;
 end $$;
 
@@ -1860,17 +2581,28 @@ end $$;
 
 CREATE FUNCTION outbox.take_over(l outbox.leases) RETURNS void
     LANGUAGE plpgsql
-    SET enable_seqscan TO 'on'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'on'
-    SET plan_cache_mode TO 'force_custom_plan'
+    SET jit TO 'off'
     AS $$
 declare
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
     v_alone boolean;
+    v_rest  record;
 begin
-    v_all := array(select message_id from "outbox".deliveries where subscription_id = l.subscription_id and lease_id = l.id);
+    -- It may be being renewed, or have been since it was read.
+    perform from "outbox".leases
+    where subscription_id = l.subscription_id and id = l.id and expires_at <= clock_timestamp()
+    for update skip locked;
+    if not found then
+        return;
+    end if;
+    v_all := "outbox".leased_ids(l);
+    v_all := array(
+        select message_id from "outbox".deliveries where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id);
     v_alone := cardinality(v_all) = 1 and not l.revoked; -- an earlier call may have freed others
     v_free := array(
         select message_id from "outbox".deliveries
@@ -1900,15 +2632,18 @@ begin
         failed_at = clock_timestamp(),
         last_error = 'lease expired: the worker crashed, froze or lost the database while it held this message'
     where message_id = any (v_free) and subscription_id = l.subscription_id;
+    perform "outbox".note_due(l.subscription_id, v_free);
 
+    v_rest := "outbox".let_go(l, "outbox".ranges_of(v_all));
     if v_busy = '{}' then
         delete from "outbox".leases where subscription_id = l.subscription_id and id = l.id;
     else
         update "outbox".leases
-        set revoked = true, lanes = array_remove(v_busy, ''), expires_at = clock_timestamp() + interval '250 ms'
+        set revoked = true, lanes = array_remove(v_busy, ''), expires_at = clock_timestamp() + interval '250 ms',
+            ids = "outbox".ranges_of(v_all) - "outbox".ranges_of(v_free), spilled = 0
         where subscription_id = l.subscription_id and id = l.id;
     end if;
-    perform "outbox".promote(l.subscription_id, l.lanes, v_busy);
+    perform "outbox".promote(l.subscription_id, l.lanes || v_rest.lanes, v_busy);
 end $$;
 
 
@@ -1932,6 +2667,125 @@ end $$;
 
 
 --
+-- Name: tidy(text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.tidy(p_chore text, OUT deleted bigint, OUT more boolean) RETURNS record
+    LANGUAGE plpgsql
+    SET "TimeZone" TO 'UTC'
+    AS $_$
+declare
+    c_rest_each constant interval := case p_chore when 'keys' then '5 ms' else '1 ms' end; -- for a row that was kept
+    c_shortest  constant interval := '15 s'; -- callers rest for that long anyway
+    c_longest   constant interval := '1 hour';
+    c_keys      constant integer := 1000;
+    c_sweep     constant "outbox".sweep := row(null, false, true, false, false);
+    v_name  text := '$tidy/' || p_chore;
+    v_began timestamptz := clock_timestamp();
+    v_until timestamptz;
+    v_was   jsonb;
+    v_now   jsonb;
+    v_batch record;
+    v_rest  interval;
+    -- place is where the pass has got to. It counts what it keeps only if it began at the start.
+    v       record;
+begin
+    deleted := 0;
+    more := false;
+    if exists (select from "outbox".periodic_jobs where name = v_name and done_until between v_began and v_began + c_longest)
+        or not "outbox".take_turn(c_sweep)
+    then
+        return;
+    end if;
+    select state into v_was from "outbox".periodic_jobs where name = v_name;
+    v_was := coalesce(v_was, '{}');
+    select * into v from jsonb_to_record(v_was) as (place text[], kept bigint, frontier bigint, whole_at timestamptz);
+    if v.place is null and (v.whole_at between v_began and v_began + c_longest) is not true then
+        v.kept := 0;
+        v.frontier := null;
+        v.whole_at := null;
+    elsif v.place is null and p_chore = 'keys' then
+        return;
+    end if;
+
+    case p_chore
+    when 'messages' then
+        v_batch := "outbox".sweep_page(c_sweep, coalesce(v.place[1]::bigint, v.frontier, 0));
+        if v_batch.judged is null then
+            return;
+        end if;
+        v.place := array_remove(array[v_batch.resume::text], null);
+        v.kept := v.kept + v_batch.kept;
+        v.frontier := v_batch.judged;
+    when 'inbox' then
+        v_batch := "outbox".sweep_inbox(c_sweep, v.place[1]::timestamptz);
+        v.place := array_remove(array[to_jsonb(v_batch.resume) #>> '{}'], null);
+    when 'keys' then
+        v_batch := "outbox".prune_unique_jobs(coalesce(v.place[1], ''), coalesce(v.place[2], ''), c_keys);
+        v.place := array_remove(array[v_batch.p_job, v_batch.p_key], null);
+        v.kept := v.kept + case when v.place <> '{}' then c_keys - v_batch.deleted else 0 end;
+    end case;
+    deleted := v_batch.deleted;
+    more := v.place <> '{}';
+
+    v_until := clock_timestamp();
+    if more then
+        v_until := v_until + (v_until - v_began);
+    else
+        v_rest := least(v.kept * c_rest_each, c_longest);
+        if v.kept is not null then
+            v.whole_at := case when v_rest > c_shortest then v_until + v_rest end;
+        end if;
+        v.place := null;
+        v.kept := null;
+        v.frontier := case when v.whole_at is not null then v.frontier end;
+    end if;
+    v_now := jsonb_strip_nulls(to_jsonb(v));
+    if v_now <> v_was then
+        insert into "outbox".periodic_jobs (name, done_until, state) values (v_name, v_until, v_now)
+        on conflict (name) do update set done_until = excluded.done_until, state = excluded.state;
+    end if;
+end $_$;
+
+
+--
+-- Name: topics_of(text, bigint, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.topics_of(p_pattern text, p_after bigint, p_most integer) RETURNS text[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    v_prefix text := split_part(p_pattern, '*', 1);
+    v_topics text[];
+begin
+    if v_prefix = p_pattern then
+        return array[p_pattern];
+    elsif current_setting('server_encoding') <> 'UTF8' then
+        return null; -- no text is known to sort after all others
+    end if;
+    with recursive walk (topic, id) as (
+        select (v_prefix || repeat(chr(1114111), 64)) collate "C", 0::bigint
+        union all
+        select m.* from walk cross join lateral (
+            select m.topic, m.id from "outbox".messages m
+            where m.topic <> '' and m.topic >= v_prefix and m.topic < walk.topic
+            order by m.topic desc, m.id desc
+            limit 1) m
+    )
+    select case when count(*) > p_most then null
+           else coalesce(array_agg(topic) filter (where id > p_after and "outbox".matches(p_pattern, topic)), '{}') end
+    into v_topics
+    from (select * from walk offset 1 limit p_most + 1) found;
+    return v_topics;
+end $$;
+
+
+--
 -- Name: try_lock_tables(text[], interval); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1943,9 +2797,20 @@ declare
     v_deadline timestamptz := clock_timestamp() + p_within;
     v_table    text;
 begin
-    foreach v_table in array p_tables loop
-        perform set_config('lock_timeout', greatest(1, date_part('epoch', v_deadline - clock_timestamp()) * 1000)::integer::text, true);
-        execute format('lock table "outbox".%I in access exclusive mode', v_table);
+    perform set_config('lock_timeout', (date_part('epoch', p_within) * 1000)::integer::text, true);
+    execute format('lock table "outbox".%I in access exclusive mode', p_tables[1]);
+    foreach v_table in array p_tables[2:] loop
+        loop
+            begin
+                execute format('lock table "outbox".%I in access exclusive mode nowait', v_table);
+                exit;
+            exception when lock_not_available then
+                if clock_timestamp() >= v_deadline then
+                    raise;
+                end if;
+                perform pg_sleep(0.001);
+            end;
+        end loop;
     end loop;
     return true;
 exception when lock_not_available or deadlock_detected then
@@ -1983,13 +2848,18 @@ end $_$;
 CREATE FUNCTION outbox.unsubscribe(p_subscription integer) RETURNS boolean
     LANGUAGE plpgsql
     AS $$
+declare
+    s "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
 begin
-    perform "outbox".lock_subscription(p_subscription);
-    if not "outbox".vacate(p_subscription) then
+    if not "outbox".vacate(s.id) then
+        return null;
+    elsif (s.reshape -> 'steps' ? 'drop') is not true then
+        s.reshape := "outbox".plan_reshape('{drop}');
+    end if;
+    if ("outbox".carry_on(s)).steps <> '{}' then
         return null;
     end if;
-    delete from "outbox".deliveries where subscription_id = p_subscription;
-    delete from "outbox".subscriptions where id = p_subscription;
+    delete from "outbox".subscriptions where id = s.id;
     return true;
 end $$;
 
@@ -2001,12 +2871,9 @@ end $$;
 CREATE FUNCTION outbox.vacate(p_subscription integer) RETURNS boolean
     LANGUAGE plpgsql
     AS $$
-declare
-    l "outbox".leases;
 begin
-    for l in select * from "outbox".leases where subscription_id = p_subscription and expires_at <= clock_timestamp() loop
-        perform "outbox".take_over(l);
-    end loop;
+    perform "outbox".take_over(l)
+    from (select l from "outbox".leases l where subscription_id = p_subscription and expires_at <= clock_timestamp() limit 4) expired;
     return not exists (select from "outbox".leases where subscription_id = p_subscription);
 end $$;
 
@@ -2019,23 +2886,43 @@ CREATE FUNCTION outbox.wake(topic text) RETURNS void
     LANGUAGE plpgsql
     AS $$
 declare
+    c_topics constant integer := 4; -- for which a transaction takes a lock
+    v_taken  integer := coalesce(nullif(current_setting('outbox.topics', true), ''), '0');
     v_period integer := (date_part('epoch', clock_timestamp()) * 20)::bigint % 1000000000;
 begin
     -- A transaction that notifies anyway takes no further locks.
     if current_setting('outbox.notifies', true) is distinct from 'on' then
-        if not pg_try_advisory_xact_lock(hashtext('outbox:outbox:' || topic), v_period) then
+        if v_taken < c_topics and not pg_try_advisory_xact_lock(hashtext('outbox:outbox:' || topic), v_period) then
             return;
         end if;
         if not exists (
             select from generate_series(1, 4) slot
             where pg_try_advisory_xact_lock(hashtext('outbox slot ' || slot), v_period)
         ) then
+            perform set_config('outbox.topics', (v_taken + 1)::text, true);
             return;
         end if;
         perform set_config('outbox.notifies', 'on', true);
     end if;
     perform pg_notify('outbox:outbox', topic);
 end $$;
+
+
+--
+-- Name: written_by(xid8, xid8, bigint, bigint, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.written_by(p_low xid8, p_high xid8, p_after bigint, p_floor bigint, p_upto bigint) RETURNS SETOF outbox.messages
+    LANGUAGE sql STABLE
+    AS $$
+    (select * from "outbox".messages m
+     where p_low = p_high and m.xid = any (array[p_low]) and m.xid <> '0' and m.id > greatest(p_after, p_floor) and m.id <= p_upto
+     order by m.xid, m.id)
+    union all
+    (select * from "outbox".messages m
+     where p_low < p_high and (m.xid, m.id) > (p_low, p_after) and m.xid <= p_high and m.xid <> '0' and m.id > p_floor and m.id <= p_upto
+     order by m.xid, m.id)
+$$;
 
 
 --
@@ -2110,7 +2997,8 @@ CREATE TABLE outbox.outbox_migrations (
 
 CREATE TABLE outbox.periodic_jobs (
     name text NOT NULL COLLATE pg_catalog."C",
-    done_until timestamp with time zone NOT NULL
+    done_until timestamp with time zone NOT NULL,
+    state jsonb
 );
 
 
@@ -2160,98 +3048,104 @@ CREATE TABLE outbox.unique_jobs (
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (12, 8, '2016-12-26 19:24:02.273528+00', 7069987761667870813, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (11, 7, '2016-12-26 19:24:02.273241+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (13, 9, '2016-12-26 19:24:02.273547+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (15, 11, '2016-12-26 19:24:02.273557+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (17, 13, '2016-12-26 19:24:02.273565+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (19, 15, '2016-12-26 19:24:02.273989+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (20, 16, '2016-12-26 20:24:02.273999+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (18, 14, '2016-12-26 20:24:02.27394+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (12, 8, '2016-12-26 21:35:20.563065+00', 1444612369528486662, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (11, 7, '2016-12-26 21:35:20.562698+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (13, 9, '2016-12-26 21:35:20.563106+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (15, 11, '2016-12-26 21:35:20.563125+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (17, 13, '2016-12-26 21:35:20.563145+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (19, 15, '2016-12-26 21:35:20.563647+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (20, 16, '2016-12-26 22:35:20.563658+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (18, 14, '2016-12-26 22:35:20.563581+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (14, 10, '2016-12-26 19:24:02.273551+00', 7069987761667870813, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (16, 12, '2016-12-26 20:24:02.364181+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-26 19:24:02.364183+00', 'the bank is closed', '');
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (10, 6, '2016-12-26 19:24:02.382321+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-26 19:24:02.382323+00', 'the card was declined', '');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (16, 12, '2016-12-26 22:35:20.627819+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-26 21:35:20.627821+00', 'the bank is closed', '');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (10, 6, '2016-12-26 21:35:20.630813+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-26 21:35:20.630814+00', 'the card was declined', '');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (14, 10, '2016-12-26 21:35:20.563116+00', 1444612369528486662, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL);
+
+
+--
+-- Data for Name: holds; Type: TABLE DATA; Schema: outbox; Owner: -
+--
+
 
 
 --
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 19:24:02.344398+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 19:24:02.346755+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 19:24:02.394614+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 19:24:02.396333+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 19:24:02.397248+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 19:24:02.397855+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.626983+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.626543+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.638432+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.639629+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.640438+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.64108+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes) VALUES (3, 7069987761667870813, 10, '2016-12-26 20:24:02.399158+00', false, NULL, '{leased,committed}');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained) VALUES (3, 1444612369528486662, 11, '2016-12-26 22:35:20.642968+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0);
 
 
 --
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '730', '2016-12-26 19:24:02.182166+00', NULL, NULL, '$job/default/note', '', '1a6ea3d2-3cab-4cd0-b156-bfce2b45b3aa', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '736', '2016-12-26 19:24:02.257996+00', NULL, NULL, '$job/default/note', '', '8ccf6378-a6ad-4239-8512-d031bfd3d7bc', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '738', '2016-12-26 19:24:02.267947+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '740', '2016-12-26 19:24:02.272794+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '740', '2016-12-26 19:24:02.272829+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '740', '2016-12-26 19:24:02.272841+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '740', '2016-12-26 19:24:02.272845+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '740', '2016-12-26 19:24:02.27285+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '741', '2016-12-26 19:24:02.273215+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '741', '2016-12-26 19:24:02.273241+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '742', '2016-12-26 19:24:02.273528+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '742', '2016-12-26 19:24:02.273547+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '742', '2016-12-26 19:24:02.273551+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '742', '2016-12-26 19:24:02.273557+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '742', '2016-12-26 19:24:02.273561+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '742', '2016-12-26 19:24:02.273565+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '743', '2016-12-26 19:24:02.273956+00', '2016-12-26 20:24:02.27394+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '743', '2016-12-26 19:24:02.273989+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '743', '2016-12-26 19:24:02.273999+00', '2016-12-26 20:24:02.273999+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '743', '2016-12-26 19:24:02.27407+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '764', '2016-12-26 19:24:02.429614+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '764', '2016-12-26 19:24:02.429689+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '764', '2016-12-26 19:24:02.4297+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '764', '2016-12-26 19:24:02.429708+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '734', '2016-12-26 21:35:20.447142+00', NULL, NULL, '$job/default/note', '', '9a0b1e26-16c3-42e5-a68e-fa3a03f02c87', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '740', '2016-12-26 21:35:20.548836+00', NULL, NULL, '$job/default/note', '', '3d0cd185-7e32-441f-8e1c-7c6052fea039', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '742', '2016-12-26 21:35:20.555+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '744', '2016-12-26 21:35:20.562011+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '744', '2016-12-26 21:35:20.562073+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '744', '2016-12-26 21:35:20.562084+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '744', '2016-12-26 21:35:20.562091+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '744', '2016-12-26 21:35:20.562101+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '745', '2016-12-26 21:35:20.562653+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '745', '2016-12-26 21:35:20.562698+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '746', '2016-12-26 21:35:20.563065+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '746', '2016-12-26 21:35:20.563106+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '746', '2016-12-26 21:35:20.563116+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '746', '2016-12-26 21:35:20.563125+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '746', '2016-12-26 21:35:20.563135+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '746', '2016-12-26 21:35:20.563145+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '747', '2016-12-26 21:35:20.563603+00', '2016-12-26 22:35:20.563581+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '747', '2016-12-26 21:35:20.563647+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '747', '2016-12-26 21:35:20.563659+00', '2016-12-26 22:35:20.563658+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '747', '2016-12-26 21:35:20.563678+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '769', '2016-12-26 21:35:20.663021+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '769', '2016-12-26 21:35:20.663069+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '769', '2016-12-26 21:35:20.663077+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '769', '2016-12-26 21:35:20.663084+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-26 19:24:02.063671+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-26 19:24:02.100013+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-26 21:35:20.324923+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-26 21:35:20.372046+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until) VALUES ('note', '2016-12-26 19:24:02.18551+00');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-26 21:35:20.449507+00', NULL);
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723695700025250334, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723729537876317264, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-26 19:24:02.192441+00', 1, '733:733:', NULL, NULL, NULL, 0, 0, '2016-12-26 19:24:02.209135+00', 1);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-26 19:24:02.26301+00', 0, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-26 19:24:02.26301+00', 0);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-26 19:24:02.286223+00', 21, '738:745:738', NULL, NULL, NULL, 0, 0, '2016-12-26 19:24:02.30286+00', 17);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-26 21:35:20.453586+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-26 21:35:20.468528+00', 1, '-infinity', 0, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-26 21:35:20.550275+00', 0, '741:741:', NULL, NULL, NULL, 0, 0, '2016-12-26 21:35:20.550276+00', 0, '-infinity', 0, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-26 21:35:20.57614+00', 21, '742:749:742', NULL, NULL, NULL, 0, 0, '2016-12-26 21:35:20.5929+00', 17, '-infinity', 0, NULL, NULL);
 
 
 --
@@ -2282,6 +3176,14 @@ SELECT pg_catalog.setval('outbox.subscriptions_id_seq', 3, true);
 
 ALTER TABLE ONLY outbox.deliveries
     ADD CONSTRAINT deliveries_pkey PRIMARY KEY (message_id, subscription_id);
+
+
+--
+-- Name: holds holds_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
+--
+
+ALTER TABLE ONLY outbox.holds
+    ADD CONSTRAINT holds_pkey PRIMARY KEY (message_id, subscription_id);
 
 
 --
@@ -2375,6 +3277,13 @@ CREATE INDEX deliveries_dead ON outbox.deliveries USING btree (message_id, subsc
 --
 
 CREATE INDEX deliveries_due ON outbox.deliveries USING btree (subscription_id, ((suspicion >= 2)), due_at, message_id) WHERE (state = 'due'::outbox.delivery_state);
+
+
+--
+-- Name: holds_by_lane; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX holds_by_lane ON outbox.holds USING btree (subscription_id, lane) WHERE (lane <> ''::text);
 
 
 --
