@@ -85,14 +85,7 @@ func (a *Admin) change(ctx context.Context, ref Ref, change Change, options Opti
 		return sub, nil
 	}
 
-	try := func() (bool, error) {
-		return a.store.ChangeSubscription(ctx, a.pool, row.ID, change.Group, change.Pattern, change.Serial, change.SkipDead)
-	}
-	done, err := try()
-	if err == nil && !done {
-		err = a.whileVacant(ctx, row, options, try)
-	}
-	switch {
+	switch err := a.applyChange(ctx, row, change, options); {
 	case operator.IsNameTaken(err):
 		return Subscription{}, nameTaken(sub.Ref)
 	case operator.IsDeadInTheWay(err):
@@ -106,6 +99,17 @@ func (a *Admin) change(ctx context.Context, ref Ref, change Change, options Opti
 		"new_consumer_group": sub.Group, "new_pattern": sub.Pattern, "serial": sub.Serial, "skip_dead": sub.SkipDead,
 	})
 	return sub, nil
+}
+
+// applyChange first finishes any change that was interrupted. It pauses only if it must.
+func (a *Admin) applyChange(ctx context.Context, sub operator.SubscriptionRow, change Change, options Options) error {
+	try := func() (bool, error) {
+		return a.store.ChangeSubscription(ctx, a.pool, sub.ID, change.Group, change.Pattern, change.Serial, change.SkipDead)
+	}
+	if done, err := try(); done || err != nil {
+		return err
+	}
+	return a.whileVacant(ctx, sub, options, try)
 }
 
 var errDeadInTheWay = refuse(ErrConflict, "dead letters block some keys, which cannot be merged into one order: requeue or discard them first")
@@ -192,12 +196,14 @@ func (a *Admin) replay(ctx context.Context, ref Ref, replay Replay, options Opti
 		return Replayed{}, refuse(ErrNotFound, "the inbox has no records of consumer %q, only of %q", replay.ClearInbox, extent.Consumers)
 	}
 	replayed := Replayed{InboxConsumers: extent.Consumers}
-	if extent.First == 0 {
-		return replayed, nil
+	if extent.First != 0 {
+		replayed.Messages, replayed.InboxRecords = extent.Messages, extent.Records
 	}
-	replayed.Messages, replayed.InboxRecords = extent.Messages, extent.Records
-	if options.DryRun {
+	switch {
+	case options.DryRun:
 		return replayed, nil
+	case extent.First == 0: // an interrupted replay may have moved the cursor already
+		return replayed, a.applyChange(ctx, sub, Change{}, options)
 	}
 	err = a.whileVacant(ctx, sub, options, func() (done bool, err error) {
 		replayed.InboxRecords, done, err = a.store.Rewind(ctx, a.pool, sub.ID, extent.First, replay.ClearInbox, replay.From)

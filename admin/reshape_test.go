@@ -149,6 +149,26 @@ func TestWorkersFinishAnInterruptedReplay(t *testing.T) {
 	f.expectAllInOrder(group("g"))
 }
 
+func TestAnotherTryFinishesAnInterruptedReplay(t *testing.T) {
+	f := setup(t)
+	f.parkMany()
+	ctx, options := f.interrupted()
+	require.ErrorIs(t, errOf(f.Replay(ctx, g, fromStart, options)), context.Canceled)
+	require.NoError(t, errOf(f.Replay(f.ctx, g, fromStart, now)))
+	assert.Zero(t, testdb.Value[int](f.DB, "select count(*) from outbox.deliveries"))
+}
+
+func TestTheReleasedCommandMakesAChangeInOneCall(t *testing.T) {
+	for _, call := range []string{"unsubscribe(1)", "rewind(1, 1, null, null)", "change_subscription(1, null, null, true, null)"} {
+		t.Run(call, func(t *testing.T) {
+			f := setup(t)
+			f.parkMany()
+			assert.True(t, testdb.Value[bool](f.DB, "select outbox."+call+" is not null"))
+			assert.Zero(t, testdb.Value[int](f.DB, "select count(reshape) from outbox.subscriptions"))
+		})
+	}
+}
+
 func TestWorkersFinishAnInterruptedChangeOfMode(t *testing.T) {
 	f := setup(t)
 	f.parkMany()

@@ -20,7 +20,7 @@ type Backlog struct {
 const drainedQuery = `
 	select count(*) >= cardinality($2::text[]) and count(*) filter (where busy and not paused) = 0, count(*) filter (where busy and paused) > 0
 	from (
-		select s.paused, s.target is not null
+		select s.paused, s.target is not null or s.reshape is not null
 			or (exists (select from @schema@.leases l where l.subscription_id = s.id) and ($3::bigint is null or exists (
 				select from @schema@.deliveries d where d.subscription_id = s.id and d.message_id <= bound and d.state = 'leased')))
 			or exists (

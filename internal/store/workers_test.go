@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/internal/store"
@@ -16,6 +17,7 @@ import (
 type sharedBacklog struct {
 	t       *testing.T
 	db      *testdb.DB
+	pool    *pgxpool.Pool // the workers'
 	store   *store.Store
 	sub     store.Subscription
 	workers map[int64]*store.Exchange
@@ -29,6 +31,7 @@ func newSharedBacklog(t *testing.T, keys int) *sharedBacklog {
 		t: t, db: testdb.New(t), store: st, workers: map[int64]*store.Exchange{},
 		sub: store.Subscription{Group: "g", Pattern: "t", DeadBlocks: true},
 	}
+	b.pool = b.db.Pool
 	_, err = st.Subscribe(t.Context(), b.db.Pool, &b.sub, false)
 	require.NoError(t, err)
 	b.db.Exec("select outbox.publish('t', '', (n % $1)::text) from generate_series(0, 999) n", keys)
@@ -42,9 +45,9 @@ func (b *sharedBacklog) take(lease int64) store.Reply {
 		b.workers[lease] = x
 	}
 	x.Claim++
-	reply, err := b.store.Exchange(b.t.Context(), b.db.Pool, &b.sub, x)
+	reply, err := b.store.Exchange(b.t.Context(), b.pool, &b.sub, x)
 	require.NoError(b.t, err)
-	require.NoError(b.t, b.store.Fetch(b.t.Context(), b.db.Pool, reply.Claimed))
+	require.NoError(b.t, b.store.Fetch(b.t.Context(), b.pool, reply.Claimed))
 	require.False(b.t, reply.Lost)
 	for _, c := range reply.Claimed {
 		x.Known, x.Holding, x.Lanes = x.Claim, true, append(x.Lanes, c.Key)

@@ -22,13 +22,26 @@ end $$;
 create function @schema@.ids_in(p_ranges int8multirange) returns setof bigint
 language sql immutable as $$ select generate_series(lower(r), upper(r) - 1) from unnest(p_ranges) r $$;
 
+-- holds_in checks each row against its delivery, since a takeover may have had no right to delete it.
 create function @schema@.holds_in(p_subscription integer, p_lane text) returns setof @schema@.holds
 language sql stable as $$
-    select * from @schema@.holds h where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+    select * from @schema@.holds h
+    where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+      and h.lease_id = (select d.lease_id from @schema@.deliveries d where d.message_id = h.message_id and d.subscription_id = h.subscription_id)
 $$;
 
--- leased_ids lists a lease's deliveries. Only if the list is unknown, or a move has left
--- holds behind, does it read the whole table.
+-- restore_holdings lists everything in the lease's row again, where a move has left the table holds behind.
+create function @schema@.restore_holdings(p_subscription integer) returns void
+language sql as $$
+    update @schema@.leases l
+    set (ids, lanes, spilled) = (
+        select @schema@.ranges_of(array_agg(message_id)), coalesce(array_agg(distinct lane) filter (where lane <> ''), '{}'), 0
+        from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id)
+    where subscription_id = p_subscription
+      and spilled > 0 and spilled > (select count(*) from @schema@.holds where subscription_id = l.subscription_id and lease_id = l.id)
+$$;
+
+-- leased_ids lists a lease's deliveries. Only if the list is unknown or incomplete does it read the whole table.
 create function @schema@.leased_ids(l @schema@.leases) returns bigint[]
 language plpgsql stable set enable_seqscan = on set plan_cache_mode = force_custom_plan as $$
 declare
@@ -37,7 +50,7 @@ begin
     if l.spilled > 0 then
         v_spilled := array(select message_id from @schema@.holds where subscription_id = l.subscription_id and lease_id = l.id);
     end if;
-    if l.ids is not null and cardinality(v_spilled) = l.spilled then
+    if l.ids is not null and cardinality(v_spilled) >= l.spilled then
         return v_spilled || array(select @schema@.ids_in(l.ids));
     end if;
     return array(select message_id from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id);
@@ -59,6 +72,18 @@ begin
         l.spilled := l.spilled - cardinality(lanes);
     end if;
     l.ids := l.ids - p_left;
+end $$;
+
+-- drop_ended_holds deletes what was spilled by leases that have been taken over. A role with
+-- the grants of version 1 may not, and leaves that to a later takeover.
+create function @schema@.drop_ended_holds(p_subscription integer) returns void
+language plpgsql set enable_seqscan = on set plan_cache_mode = force_custom_plan as $$
+begin
+    if has_table_privilege('@schema@.holds', 'delete') then
+        delete from @schema@.holds
+        where subscription_id = p_subscription
+          and lease_id <> all (array(select id from @schema@.leases where subscription_id = p_subscription and spilled > 0));
+    end if;
 end $$;
 
 -- store_lease writes the lease as an exchange leaves it. l is what settle has left of it, and

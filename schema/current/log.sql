@@ -130,7 +130,7 @@ begin
                 select m.id from @schema@.messages m
                 where m.topic <> '' and m.topic = any (array[t]) and m.id > s.last_id and m.id <= p_high
                 order by m.topic, m.id
-                offset least(p_limit, 1 + c_share * p_limit / cardinality(v_topics)) - 1 limit 1) nth));
+                offset least(p_limit, 1 + c_share * p_limit / greatest(cardinality(v_topics), 1)) - 1 limit 1) nth));
         arrivals := array(
             select m.arrival from unnest(v_topics) t cross join lateral (
                 select m.id, @schema@.arrival_of(m, s.serial) as arrival from @schema@.messages m

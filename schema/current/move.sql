@@ -83,6 +83,7 @@ begin
     if s.id is null or s.epoch = v_settings.epoch then
         return;
     end if;
+    perform @schema@.restore_holdings(s.id);
     select pg_current_snapshot(), array(
         select @schema@.arrival_of(m, s.serial)
         from @schema@.messages m

@@ -32,7 +32,7 @@ declare
     v_free  bigint[];
     v_busy  text[];
     v_alone boolean;
-    v_rest  record;
+    v_lanes text[];
 begin
     -- It may be being renewed, or have been since it was read.
     perform from @schema@.leases
@@ -42,8 +42,9 @@ begin
         return;
     end if;
     v_all := @schema@.leased_ids(l);
-    v_all := array(
-        select message_id from @schema@.deliveries where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id);
+    select coalesce(array_agg(message_id), '{}'), array_agg(lane) filter (where lane <> '') into v_all, v_lanes
+    from @schema@.deliveries
+    where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id;
     v_alone := cardinality(v_all) = 1 and not l.revoked; -- an earlier call may have freed others
     v_free := array(
         select message_id from @schema@.deliveries
@@ -75,7 +76,6 @@ begin
     where message_id = any (v_free) and subscription_id = l.subscription_id;
     perform @schema@.note_due(l.subscription_id, v_free);
 
-    v_rest := @schema@.let_go(l, @schema@.ranges_of(v_all));
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
     else
@@ -84,7 +84,10 @@ begin
             ids = @schema@.ranges_of(v_all) - @schema@.ranges_of(v_free), spilled = 0
         where subscription_id = l.subscription_id and id = l.id;
     end if;
-    perform @schema@.promote(l.subscription_id, l.lanes || v_rest.lanes, v_busy);
+    if l.spilled > 0 then
+        perform @schema@.drop_ended_holds(l.subscription_id);
+    end if;
+    perform @schema@.promote(l.subscription_id, l.lanes || v_lanes, v_busy);
 end $$;
 
 -- forget_claims parks what was leased by exchanges whose replies never arrived, and returns it.

@@ -27,3 +27,43 @@ create function @schema@.caught_up(p_subscriptions integer[]) returns table (id 
 language sql as $$
     select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
 $$;
+
+-- The command of version 1 takes NULL to mean that nothing has changed, so these three do all
+-- the pages in its one transaction.
+create function @schema@.unsubscribe(p_subscription integer) returns boolean
+language plpgsql as $$
+declare
+    v_result boolean;
+begin
+    loop
+        v_result := @schema@.unsubscribe_page(p_subscription);
+        exit when not exists (select from @schema@.subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
+end $$;
+
+create function @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamptz) returns bigint
+language plpgsql as $$
+declare
+    v_result bigint;
+begin
+    loop
+        v_result := @schema@.rewind_page(p_subscription, p_first, p_consumer, p_since);
+        exit when not exists (select from @schema@.subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
+end $$;
+
+create function @schema@.change_subscription(
+    p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean
+) returns boolean
+language plpgsql as $$
+declare
+    v_result boolean;
+begin
+    loop
+        v_result := @schema@.change_page(p_subscription, p_group, p_pattern, p_serial, p_dead_blocks);
+        exit when not exists (select from @schema@.subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
+end $$;

@@ -122,8 +122,8 @@ language sql immutable as $$
     select jsonb_build_object('steps', p_steps, 'start', p_start, 'changed', 0, 'records', 0)
 $$;
 
--- unsubscribe deletes a subscription and its deliveries. It takes the place of any other change.
-create function @schema@.unsubscribe(p_subscription integer) returns boolean
+-- unsubscribe_page deletes a subscription and its deliveries. It takes the place of any other change.
+create function @schema@.unsubscribe_page(p_subscription integer) returns boolean
 language plpgsql as $$
 declare
     s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
@@ -140,11 +140,11 @@ begin
     return true;
 end $$;
 
--- rewind moves the cursor back to just before message p_first, and forgets the deliveries
+-- rewind_page moves the cursor back to just before message p_first, and forgets the deliveries
 -- from there on, which are admitted again behind all that remain. The snapshots stay, since they
 -- still say what is owed below the cursor. If p_consumer is given, its inbox records from p_since
 -- on go too, and the result is their number.
-create function @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamptz) returns bigint
+create function @schema@.rewind_page(p_subscription integer, p_first bigint, p_consumer text, p_since timestamptz) returns bigint
 language plpgsql as $$
 declare
     v_request jsonb := jsonb_build_array(p_first, p_consumer, extract(epoch from p_since));
@@ -165,8 +165,8 @@ begin
     return case when r.steps = '{}' and r.request = v_request then r.records end;
 end $$;
 
--- change_subscription sets what is not NULL, and keeps the cursor and the deliveries.
-create function @schema@.change_subscription(
+-- change_page sets what is not NULL, and keeps the cursor and the deliveries.
+create function @schema@.change_page(
     p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean
 ) returns boolean
 language plpgsql as $$

@@ -96,19 +96,24 @@ set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0
 declare
     v_high bigint := @schema@.last_message_id();
     v      record := @schema@.inspect_idle(p_subscriptions, v_high);
+    v_free integer[];
 begin
+    more := v.upto < v_high;
     -- A row that is locked, or has changed since it was judged, stays as it is.
     if v.movable <> '{}' then
-        update @schema@.subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp()
-        where id = any (array(
+        v_free := array(
             select free.id from unnest(v.movable) judged cross join lateral (
                 select s.id from @schema@.subscriptions s
                 where s.id = judged.id and s.reshape is null
                   and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
-                for no key update skip locked) free));
+                for no key update skip locked) free);
+        update @schema@.subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp() where id = any (v_free);
+        -- Such a cursor would keep the next call from getting further, so it needs an exchange.
+        if more then
+            v.quiet := array(select unnest(v.quiet) except (select id from unnest(v.movable) except select unnest(v_free)));
+        end if;
     end if;
     ids := v.quiet || v.paused;
     waits_us := array(select (date_part('epoch', @schema@.next_due(id, 0, true) - clock_timestamp()) * 1e6)::bigint from unnest(v.quiet) id)
         || array(select null::bigint from unnest(v.paused));
-    more := v.upto < v_high;
 end $$;

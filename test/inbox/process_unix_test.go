@@ -99,8 +99,11 @@ func TestAKeyGoesOnAfterItsWorkerDiesBetweenCommitAndAck(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, "pgx")
 			if !ackStored {
+				// An ack deletes the delivery, and strikes it off its lease.
 				r.Exec(`create function keep() returns trigger language plpgsql as 'begin return null; end';
-					create trigger lose_acks before delete on outbox.deliveries for each row execute function keep()`)
+					create trigger lose_acks before delete on outbox.deliveries for each row execute function keep();
+					create function keep_listed() returns trigger language plpgsql as 'begin new.ids := new.ids + old.ids; return new; end';
+					create trigger lose_acks before update on outbox.leases for each row execute function keep_listed()`)
 			}
 			r.publish(keyed("k", "1"), keyed("k", "2"), keyed("k", "3"))
 			worker := startProcess(t, "hang after commit", r.CrashURL())
@@ -108,7 +111,7 @@ func TestAKeyGoesOnAfterItsWorkerDiesBetweenCommitAndAck(t *testing.T) {
 				and exists (select from outbox.deliveries where message_id = 1) <> $1`, ackStored)
 			worker.kill()
 			r.ExpireCrashed()
-			r.Exec(`drop trigger if exists lose_acks on outbox.deliveries`)
+			r.Exec(`drop function if exists keep, keep_listed cascade`)
 
 			r.consume(subscriber.Config{}, r.write, r.middleware(noDedup))
 			r.AwaitDrained()

@@ -90,7 +90,7 @@ func (s *Store) Reshaped(ctx context.Context, pool *pgxpool.Pool, subscription i
 
 // Unsubscribe deletes a subscription.
 func (s *Store) Unsubscribe(ctx context.Context, pool *pgxpool.Pool, subscription int32) (done bool, err error) {
-	err = s.Patiently(ctx, pool, `select @schema@.unsubscribe($1::integer) is not null`, []any{subscription}, &done)
+	err = s.Patiently(ctx, pool, `select @schema@.unsubscribe_page($1::integer) is not null`, []any{subscription}, &done)
 	return done, err
 }
 
@@ -100,7 +100,7 @@ func (s *Store) Rewind(
 	ctx context.Context, pool *pgxpool.Pool, subscription int32, first int64, consumer string, since time.Time,
 ) (records int64, done bool, err error) {
 	const query = `
-		select coalesce(n, 0), n is not null from @schema@.rewind($1::integer, $2::bigint, nullif($3::text, ''), $4::timestamptz) n`
+		select coalesce(n, 0), n is not null from @schema@.rewind_page($1::integer, $2::bigint, nullif($3::text, ''), $4::timestamptz) n`
 	err = s.Patiently(ctx, pool, query, []any{subscription, first, consumer, since}, &records, &done)
 	return records, done, err
 }
@@ -110,7 +110,7 @@ func (s *Store) ChangeSubscription(
 	ctx context.Context, pool *pgxpool.Pool, subscription int32, group, pattern string, serial, skipDead *bool,
 ) (done bool, err error) {
 	const query = `
-		select @schema@.change_subscription($1::integer, nullif($2::text, ''), nullif($3::text, ''), $4::boolean, not $5::boolean) is not null`
+		select @schema@.change_page($1::integer, nullif($2::text, ''), nullif($3::text, ''), $4::boolean, not $5::boolean) is not null`
 	err = s.Patiently(ctx, pool, query, []any{subscription, group, pattern, serial, skipDead}, &done)
 	return done, err
 }

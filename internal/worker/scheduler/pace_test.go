@@ -48,3 +48,20 @@ func TestThePaceIgnoresAHiccupAndFollowsASlowdown(t *testing.T) {
 	run(20, 50*time.Millisecond)
 	require.Less(t, s.Demand().Run, 10)
 }
+
+func TestOnlyManySlowHandlersSpaceTheirExchanges(t *testing.T) {
+	spacing := func(running int, took time.Duration) time.Duration {
+		s := scheduler.New(scheduler.Config{Concurrency: running, MaxRepeats: 1, Prefetch: 4000, PrefetchBytes: 1})
+		var now time.Time
+		s.Add(now, 1, make([]wire.Claimed, running))
+		var item *scheduler.Item
+		for range running {
+			item = s.Next(now)
+		}
+		s.Ack(now.Add(took), item)
+		return s.Spacing()
+	}
+	require.Zero(t, spacing(32, time.Second))
+	require.Equal(t, 10*time.Millisecond, spacing(100, 320*time.Millisecond))
+	require.Equal(t, 50*time.Millisecond, spacing(100, time.Minute))
+}

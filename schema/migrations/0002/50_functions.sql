@@ -77,6 +77,43 @@ begin
     return v_log.progress;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.adopt_cursor(p_subscription integer)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_settings @schema@.settings;
+    s          @schema@.subscriptions;
+    v_owed     @schema@.arrival[];
+    v_seen     pg_snapshot;
+begin
+    select * into s from @schema@.subscriptions where id = p_subscription for update;
+    select * into v_settings from @schema@.settings;
+    if s.id is null or s.epoch = v_settings.epoch then
+        return;
+    end if;
+    perform @schema@.restore_holdings(s.id);
+    select pg_current_snapshot(), array(
+        select @schema@.arrival_of(m, s.serial)
+        from @schema@.messages m
+        where m.id <= s.last_id and (not @schema@.admitted(s, m.id, m.xid) or m.published_at > s.moved_at)
+          and @schema@.matches(s.pattern, m.topic)
+          and not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)
+        order by m.published_at > s.moved_at, m.id)
+    into v_seen, v_owed;
+    perform @schema@.park(s.id, s.last_position, v_owed);
+
+    s.last_position := s.last_position + cardinality(v_owed);
+    s.epoch := v_settings.epoch;
+    s.floor_id := v_settings.floor_id;
+    s.seen := v_seen;
+    s.target := null;
+    s.resume_xid := null;
+    s.resume_id := null;
+    s.moved_at := clock_timestamp();
+    perform @schema@.save_cursor(s);
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.carry_on(s @schema@.subscriptions)
  RETURNS @schema@.reshaping
  LANGUAGE plpgsql
@@ -126,7 +163,7 @@ AS $$
     select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
 $$;
 
-CREATE OR REPLACE FUNCTION @schema@.change_subscription(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean)
+CREATE OR REPLACE FUNCTION @schema@.change_page(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean)
  RETURNS boolean
  LANGUAGE plpgsql
 AS $$
@@ -166,6 +203,20 @@ begin
     end if;
     s.reshape := @schema@.plan_reshape(v_steps);
     return nullif((@schema@.carry_on(s)).steps = '{}', false);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.change_subscription(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_result boolean;
+begin
+    loop
+        v_result := @schema@.change_page(p_subscription, p_group, p_pattern, p_serial, p_dead_blocks);
+        exit when not exists (select from @schema@.subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.check_alive(s @schema@.subscriptions)
@@ -308,6 +359,20 @@ begin
     perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
     perform @schema@.wake(s.pattern);
     return cardinality(v_lanes);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.drop_ended_holds(p_subscription integer)
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'on'
+ SET plan_cache_mode TO 'force_custom_plan'
+AS $$
+begin
+    if has_table_privilege('@schema@.holds', 'delete') then
+        delete from @schema@.holds
+        where subscription_id = p_subscription
+          and lease_id <> all (array(select id from @schema@.leases where subscription_id = p_subscription and spilled > 0));
+    end if;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, w @schema@.demand, p_admit integer, p_known bigint, p_lease_time interval, p_notify boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint)
@@ -557,7 +622,9 @@ CREATE OR REPLACE FUNCTION @schema@.holds_in(p_subscription integer, p_lane text
  LANGUAGE sql
  STABLE
 AS $$
-    select * from @schema@.holds h where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+    select * from @schema@.holds h
+    where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+      and h.lease_id = (select d.lease_id from @schema@.deliveries d where d.message_id = h.message_id and d.subscription_id = h.subscription_id)
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.ids_in(p_ranges int8multirange)
@@ -711,7 +778,7 @@ begin
     if l.spilled > 0 then
         v_spilled := array(select message_id from @schema@.holds where subscription_id = l.subscription_id and lease_id = l.id);
     end if;
-    if l.ids is not null and cardinality(v_spilled) = l.spilled then
+    if l.ids is not null and cardinality(v_spilled) >= l.spilled then
         return v_spilled || array(select @schema@.ids_in(l.ids));
     end if;
     return array(select message_id from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id);
@@ -1105,7 +1172,7 @@ begin
                 select m.id from @schema@.messages m
                 where m.topic <> '' and m.topic = any (array[t]) and m.id > s.last_id and m.id <= p_high
                 order by m.topic, m.id
-                offset least(p_limit, 1 + c_share * p_limit / cardinality(v_topics)) - 1 limit 1) nth));
+                offset least(p_limit, 1 + c_share * p_limit / greatest(cardinality(v_topics), 1)) - 1 limit 1) nth));
         arrivals := array(
             select m.arrival from unnest(v_topics) t cross join lateral (
                 select m.id, @schema@.arrival_of(m, s.serial) as arrival from @schema@.messages m
@@ -1328,7 +1395,33 @@ begin
     perform @schema@.promote(s.id, v_lanes, '{}');
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.restore_holdings(p_subscription integer)
+ RETURNS void
+ LANGUAGE sql
+AS $$
+    update @schema@.leases l
+    set (ids, lanes, spilled) = (
+        select @schema@.ranges_of(array_agg(message_id)), coalesce(array_agg(distinct lane) filter (where lane <> ''), '{}'), 0
+        from @schema@.deliveries where subscription_id = l.subscription_id and lease_id = l.id)
+    where subscription_id = p_subscription
+      and spilled > 0 and spilled > (select count(*) from @schema@.holds where subscription_id = l.subscription_id and lease_id = l.id)
+$$;
+
 CREATE OR REPLACE FUNCTION @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone)
+ RETURNS bigint
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_result bigint;
+begin
+    loop
+        v_result := @schema@.rewind_page(p_subscription, p_first, p_consumer, p_since);
+        exit when not exists (select from @schema@.subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.rewind_page(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone)
  RETURNS bigint
  LANGUAGE plpgsql
 AS $$
@@ -1550,21 +1643,26 @@ AS $$
 declare
     v_high bigint := @schema@.last_message_id();
     v      record := @schema@.inspect_idle(p_subscriptions, v_high);
+    v_free integer[];
 begin
+    more := v.upto < v_high;
     -- A row that is locked, or has changed since it was judged, stays as it is.
     if v.movable <> '{}' then
-        update @schema@.subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp()
-        where id = any (array(
+        v_free := array(
             select free.id from unnest(v.movable) judged cross join lateral (
                 select s.id from @schema@.subscriptions s
                 where s.id = judged.id and s.reshape is null
                   and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
-                for no key update skip locked) free));
+                for no key update skip locked) free);
+        update @schema@.subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp() where id = any (v_free);
+        -- Such a cursor would keep the next call from getting further, so it needs an exchange.
+        if more then
+            v.quiet := array(select unnest(v.quiet) except (select id from unnest(v.movable) except select unnest(v_free)));
+        end if;
     end if;
     ids := v.quiet || v.paused;
     waits_us := array(select (date_part('epoch', @schema@.next_due(id, 0, true) - clock_timestamp()) * 1e6)::bigint from unnest(v.quiet) id)
         || array(select null::bigint from unnest(v.paused));
-    more := v.upto < v_high;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.sweep_messages(w @schema@.sweep, p_after bigint, OUT deleted bigint, OUT resume bigint)
@@ -1645,7 +1743,7 @@ declare
     v_free  bigint[];
     v_busy  text[];
     v_alone boolean;
-    v_rest  record;
+    v_lanes text[];
 begin
     -- It may be being renewed, or have been since it was read.
     perform from @schema@.leases
@@ -1655,8 +1753,9 @@ begin
         return;
     end if;
     v_all := @schema@.leased_ids(l);
-    v_all := array(
-        select message_id from @schema@.deliveries where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id);
+    select coalesce(array_agg(message_id), '{}'), array_agg(lane) filter (where lane <> '') into v_all, v_lanes
+    from @schema@.deliveries
+    where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id;
     v_alone := cardinality(v_all) = 1 and not l.revoked; -- an earlier call may have freed others
     v_free := array(
         select message_id from @schema@.deliveries
@@ -1688,7 +1787,6 @@ begin
     where message_id = any (v_free) and subscription_id = l.subscription_id;
     perform @schema@.note_due(l.subscription_id, v_free);
 
-    v_rest := @schema@.let_go(l, @schema@.ranges_of(v_all));
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
     else
@@ -1697,7 +1795,10 @@ begin
             ids = @schema@.ranges_of(v_all) - @schema@.ranges_of(v_free), spilled = 0
         where subscription_id = l.subscription_id and id = l.id;
     end if;
-    perform @schema@.promote(l.subscription_id, l.lanes || v_rest.lanes, v_busy);
+    if l.spilled > 0 then
+        perform @schema@.drop_ended_holds(l.subscription_id);
+    end if;
+    perform @schema@.promote(l.subscription_id, l.lanes || v_lanes, v_busy);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.tidy(p_chore text, OUT deleted bigint, OUT more boolean)
@@ -1842,6 +1943,20 @@ exception when lock_not_available or deadlock_detected then
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.unsubscribe(p_subscription integer)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_result boolean;
+begin
+    loop
+        v_result := @schema@.unsubscribe_page(p_subscription);
+        exit when not exists (select from @schema@.subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.unsubscribe_page(p_subscription integer)
  RETURNS boolean
  LANGUAGE plpgsql
 AS $$

@@ -292,6 +292,7 @@ begin
     if s.id is null or s.epoch = v_settings.epoch then
         return;
     end if;
+    perform "outbox".restore_holdings(s.id);
     select pg_current_snapshot(), array(
         select "outbox".arrival_of(m, s.serial)
         from "outbox".messages m
@@ -447,10 +448,10 @@ $$;
 
 
 --
--- Name: change_subscription(integer, text, text, boolean, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: change_page(integer, text, text, boolean, boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.change_subscription(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean) RETURNS boolean
+CREATE FUNCTION outbox.change_page(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean) RETURNS boolean
     LANGUAGE plpgsql
     AS $$
 declare
@@ -489,6 +490,24 @@ begin
     end if;
     s.reshape := "outbox".plan_reshape(v_steps);
     return nullif(("outbox".carry_on(s)).steps = '{}', false);
+end $$;
+
+
+--
+-- Name: change_subscription(integer, text, text, boolean, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.change_subscription(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_result boolean;
+begin
+    loop
+        v_result := "outbox".change_page(p_subscription, p_group, p_pattern, p_serial, p_dead_blocks);
+        exit when not exists (select from "outbox".subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
 end $$;
 
 
@@ -728,6 +747,24 @@ begin
     perform "outbox".promote(s.id, v_lanes, "outbox".held_lanes(s.id));
     perform "outbox".wake(s.pattern);
     return cardinality(v_lanes);
+end $$;
+
+
+--
+-- Name: drop_ended_holds(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.drop_ended_holds(p_subscription integer) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'on'
+    SET plan_cache_mode TO 'force_custom_plan'
+    AS $$
+begin
+    if has_table_privilege('"outbox".holds', 'delete') then
+        delete from "outbox".holds
+        where subscription_id = p_subscription
+          and lease_id <> all (array(select id from "outbox".leases where subscription_id = p_subscription and spilled > 0));
+    end if;
 end $$;
 
 
@@ -1082,7 +1119,9 @@ WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='20000');
 CREATE FUNCTION outbox.holds_in(p_subscription integer, p_lane text) RETURNS SETOF outbox.holds
     LANGUAGE sql STABLE
     AS $$
-    select * from "outbox".holds h where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+    select * from "outbox".holds h
+    where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
+      and h.lease_id = (select d.lease_id from "outbox".deliveries d where d.message_id = h.message_id and d.subscription_id = h.subscription_id)
 $$;
 
 
@@ -1293,7 +1332,7 @@ begin
     if l.spilled > 0 then
         v_spilled := array(select message_id from "outbox".holds where subscription_id = l.subscription_id and lease_id = l.id);
     end if;
-    if l.ids is not null and cardinality(v_spilled) = l.spilled then
+    if l.ids is not null and cardinality(v_spilled) >= l.spilled then
         return v_spilled || array(select "outbox".ids_in(l.ids));
     end if;
     return array(select message_id from "outbox".deliveries where subscription_id = l.subscription_id and lease_id = l.id);
@@ -1890,7 +1929,7 @@ begin
                 select m.id from "outbox".messages m
                 where m.topic <> '' and m.topic = any (array[t]) and m.id > s.last_id and m.id <= p_high
                 order by m.topic, m.id
-                offset least(p_limit, 1 + c_share * p_limit / cardinality(v_topics)) - 1 limit 1) nth));
+                offset least(p_limit, 1 + c_share * p_limit / greatest(cardinality(v_topics), 1)) - 1 limit 1) nth));
         arrivals := array(
             select m.arrival from unnest(v_topics) t cross join lateral (
                 select m.id, "outbox".arrival_of(m, s.serial) as arrival from "outbox".messages m
@@ -2163,10 +2202,44 @@ end $$;
 
 
 --
+-- Name: restore_holdings(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.restore_holdings(p_subscription integer) RETURNS void
+    LANGUAGE sql
+    AS $$
+    update "outbox".leases l
+    set (ids, lanes, spilled) = (
+        select "outbox".ranges_of(array_agg(message_id)), coalesce(array_agg(distinct lane) filter (where lane <> ''), '{}'), 0
+        from "outbox".deliveries where subscription_id = l.subscription_id and lease_id = l.id)
+    where subscription_id = p_subscription
+      and spilled > 0 and spilled > (select count(*) from "outbox".holds where subscription_id = l.subscription_id and lease_id = l.id)
+$$;
+
+
+--
 -- Name: rewind(integer, bigint, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
 CREATE FUNCTION outbox.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_result bigint;
+begin
+    loop
+        v_result := "outbox".rewind_page(p_subscription, p_first, p_consumer, p_since);
+        exit when not exists (select from "outbox".subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
+end $$;
+
+
+--
+-- Name: rewind_page(integer, bigint, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.rewind_page(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone) RETURNS bigint
     LANGUAGE plpgsql
     AS $$
 declare
@@ -2448,21 +2521,26 @@ CREATE FUNCTION outbox.survey(p_subscriptions integer[], OUT ids integer[], OUT 
 declare
     v_high bigint := "outbox".last_message_id();
     v      record := "outbox".inspect_idle(p_subscriptions, v_high);
+    v_free integer[];
 begin
+    more := v.upto < v_high;
     -- A row that is locked, or has changed since it was judged, stays as it is.
     if v.movable <> '{}' then
-        update "outbox".subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp()
-        where id = any (array(
+        v_free := array(
             select free.id from unnest(v.movable) judged cross join lateral (
                 select s.id from "outbox".subscriptions s
                 where s.id = judged.id and s.reshape is null
                   and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
-                for no key update skip locked) free));
+                for no key update skip locked) free);
+        update "outbox".subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp() where id = any (v_free);
+        -- Such a cursor would keep the next call from getting further, so it needs an exchange.
+        if more then
+            v.quiet := array(select unnest(v.quiet) except (select id from unnest(v.movable) except select unnest(v_free)));
+        end if;
     end if;
     ids := v.quiet || v.paused;
     waits_us := array(select (date_part('epoch', "outbox".next_due(id, 0, true) - clock_timestamp()) * 1e6)::bigint from unnest(v.quiet) id)
         || array(select null::bigint from unnest(v.paused));
-    more := v.upto < v_high;
 end $$;
 
 
@@ -2591,7 +2669,7 @@ declare
     v_free  bigint[];
     v_busy  text[];
     v_alone boolean;
-    v_rest  record;
+    v_lanes text[];
 begin
     -- It may be being renewed, or have been since it was read.
     perform from "outbox".leases
@@ -2601,8 +2679,9 @@ begin
         return;
     end if;
     v_all := "outbox".leased_ids(l);
-    v_all := array(
-        select message_id from "outbox".deliveries where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id);
+    select coalesce(array_agg(message_id), '{}'), array_agg(lane) filter (where lane <> '') into v_all, v_lanes
+    from "outbox".deliveries
+    where message_id = any (v_all) and subscription_id = l.subscription_id and lease_id = l.id;
     v_alone := cardinality(v_all) = 1 and not l.revoked; -- an earlier call may have freed others
     v_free := array(
         select message_id from "outbox".deliveries
@@ -2634,7 +2713,6 @@ begin
     where message_id = any (v_free) and subscription_id = l.subscription_id;
     perform "outbox".note_due(l.subscription_id, v_free);
 
-    v_rest := "outbox".let_go(l, "outbox".ranges_of(v_all));
     if v_busy = '{}' then
         delete from "outbox".leases where subscription_id = l.subscription_id and id = l.id;
     else
@@ -2643,7 +2721,10 @@ begin
             ids = "outbox".ranges_of(v_all) - "outbox".ranges_of(v_free), spilled = 0
         where subscription_id = l.subscription_id and id = l.id;
     end if;
-    perform "outbox".promote(l.subscription_id, l.lanes || v_rest.lanes, v_busy);
+    if l.spilled > 0 then
+        perform "outbox".drop_ended_holds(l.subscription_id);
+    end if;
+    perform "outbox".promote(l.subscription_id, l.lanes || v_lanes, v_busy);
 end $$;
 
 
@@ -2849,6 +2930,24 @@ CREATE FUNCTION outbox.unsubscribe(p_subscription integer) RETURNS boolean
     LANGUAGE plpgsql
     AS $$
 declare
+    v_result boolean;
+begin
+    loop
+        v_result := "outbox".unsubscribe_page(p_subscription);
+        exit when not exists (select from "outbox".subscriptions where id = p_subscription and reshape is not null);
+    end loop;
+    return v_result;
+end $$;
+
+
+--
+-- Name: unsubscribe_page(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.unsubscribe_page(p_subscription integer) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
     s "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
 begin
     if not "outbox".vacate(s.id) then
@@ -3048,18 +3147,18 @@ CREATE TABLE outbox.unique_jobs (
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (12, 8, '2016-12-26 21:35:20.563065+00', 1444612369528486662, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (11, 7, '2016-12-26 21:35:20.562698+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (13, 9, '2016-12-26 21:35:20.563106+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (15, 11, '2016-12-26 21:35:20.563125+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (17, 13, '2016-12-26 21:35:20.563145+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (19, 15, '2016-12-26 21:35:20.563647+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (20, 16, '2016-12-26 22:35:20.563658+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (18, 14, '2016-12-26 22:35:20.563581+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (12, 8, '2016-12-27 05:53:24.734995+00', 7265610345863029826, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (11, 7, '2016-12-27 05:53:24.73431+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (13, 9, '2016-12-27 05:53:24.735039+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (15, 11, '2016-12-27 05:53:24.735064+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (17, 13, '2016-12-27 05:53:24.735085+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (19, 15, '2016-12-27 05:53:24.735694+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (20, 16, '2016-12-27 06:53:24.735705+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (18, 14, '2016-12-27 06:53:24.735631+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (16, 12, '2016-12-26 22:35:20.627819+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-26 21:35:20.627821+00', 'the bank is closed', '');
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (10, 6, '2016-12-26 21:35:20.630813+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-26 21:35:20.630814+00', 'the card was declined', '');
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (14, 10, '2016-12-26 21:35:20.563116+00', 1444612369528486662, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (14, 10, '2016-12-27 05:53:24.735053+00', 7265610345863029826, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (10, 6, '2016-12-27 05:53:24.87297+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-27 05:53:24.872971+00', 'the card was declined', '');
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for) VALUES (16, 12, '2016-12-27 06:53:24.873167+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-27 05:53:24.873168+00', 'the bank is closed', '');
 
 
 --
@@ -3072,80 +3171,80 @@ INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, 
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.626983+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.626543+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.638432+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.639629+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.640438+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-26 21:35:20.64108+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-27 05:53:24.832187+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-27 05:53:24.834096+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-27 05:53:24.882586+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-27 05:53:24.88365+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-27 05:53:24.884523+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-27 05:53:24.885345+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained) VALUES (3, 1444612369528486662, 11, '2016-12-26 22:35:20.642968+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0);
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained) VALUES (3, 7265610345863029826, 8, '2016-12-27 06:53:24.897922+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0);
 
 
 --
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '734', '2016-12-26 21:35:20.447142+00', NULL, NULL, '$job/default/note', '', '9a0b1e26-16c3-42e5-a68e-fa3a03f02c87', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '740', '2016-12-26 21:35:20.548836+00', NULL, NULL, '$job/default/note', '', '3d0cd185-7e32-441f-8e1c-7c6052fea039', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '742', '2016-12-26 21:35:20.555+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '744', '2016-12-26 21:35:20.562011+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '744', '2016-12-26 21:35:20.562073+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '744', '2016-12-26 21:35:20.562084+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '744', '2016-12-26 21:35:20.562091+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '744', '2016-12-26 21:35:20.562101+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '745', '2016-12-26 21:35:20.562653+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '745', '2016-12-26 21:35:20.562698+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '746', '2016-12-26 21:35:20.563065+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '746', '2016-12-26 21:35:20.563106+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '746', '2016-12-26 21:35:20.563116+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '746', '2016-12-26 21:35:20.563125+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '746', '2016-12-26 21:35:20.563135+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '746', '2016-12-26 21:35:20.563145+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '747', '2016-12-26 21:35:20.563603+00', '2016-12-26 22:35:20.563581+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '747', '2016-12-26 21:35:20.563647+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '747', '2016-12-26 21:35:20.563659+00', '2016-12-26 22:35:20.563658+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '747', '2016-12-26 21:35:20.563678+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '769', '2016-12-26 21:35:20.663021+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '769', '2016-12-26 21:35:20.663069+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '769', '2016-12-26 21:35:20.663077+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '769', '2016-12-26 21:35:20.663084+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '734', '2016-12-27 05:53:24.642596+00', NULL, NULL, '$job/default/note', '', '3f9110c7-d57d-4f71-914c-e12ed227e569', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '740', '2016-12-27 05:53:24.713179+00', NULL, NULL, '$job/default/note', '', 'c5c69674-ef90-4d64-b4e6-22fd2e528cc1', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '742', '2016-12-27 05:53:24.722824+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '744', '2016-12-27 05:53:24.733524+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '744', '2016-12-27 05:53:24.733576+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '744', '2016-12-27 05:53:24.733591+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '744', '2016-12-27 05:53:24.733602+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '744', '2016-12-27 05:53:24.733613+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '745', '2016-12-27 05:53:24.734261+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '745', '2016-12-27 05:53:24.73431+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '746', '2016-12-27 05:53:24.734995+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '746', '2016-12-27 05:53:24.735039+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '746', '2016-12-27 05:53:24.735053+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '746', '2016-12-27 05:53:24.735064+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '746', '2016-12-27 05:53:24.735074+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '746', '2016-12-27 05:53:24.735085+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '747', '2016-12-27 05:53:24.735659+00', '2016-12-27 06:53:24.735631+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '747', '2016-12-27 05:53:24.735694+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '747', '2016-12-27 05:53:24.735706+00', '2016-12-27 06:53:24.735705+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '747', '2016-12-27 05:53:24.735724+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '766', '2016-12-27 05:53:24.923301+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '766', '2016-12-27 05:53:24.923368+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '766', '2016-12-27 05:53:24.923382+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '766', '2016-12-27 05:53:24.923392+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-26 21:35:20.324923+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-26 21:35:20.372046+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-27 05:53:24.474757+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-27 05:53:24.530848+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-26 21:35:20.449507+00', NULL);
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-27 05:53:24.645823+00', NULL);
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723729537876317264, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7723857887831766148, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-26 21:35:20.453586+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-26 21:35:20.468528+00', 1, '-infinity', 0, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-26 21:35:20.550275+00', 0, '741:741:', NULL, NULL, NULL, 0, 0, '2016-12-26 21:35:20.550276+00', 0, '-infinity', 0, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-26 21:35:20.57614+00', 21, '742:749:742', NULL, NULL, NULL, 0, 0, '2016-12-26 21:35:20.5929+00', 17, '-infinity', 0, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-27 05:53:24.651596+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-27 05:53:24.677085+00', 1, '-infinity', 0, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-27 05:53:24.714953+00', 0, '741:741:', NULL, NULL, NULL, 0, 0, '2016-12-27 05:53:24.714954+00', 0, '-infinity', 0, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-27 05:53:24.751577+00', 21, '742:749:742', NULL, NULL, NULL, 0, 0, '2016-12-27 05:53:24.780092+00', 17, '-infinity', 0, NULL, NULL);
 
 
 --
