@@ -60,14 +60,13 @@ func TestAFrozenReaderDoesNotKeepItsSnapshot(t *testing.T) {
 	acked := handle(messages, taking(0))
 	r.awaitCount(acked, 64)
 	proxy.Throttle(linkRate)
-	r.fillLarge(32, mebibyte)
+	// Each is larger than those buffers, so the backend stops within a row, where it cannot be cancelled.
+	r.fillLarge(4, 8*mebibyte)
 
-	const sending = "select count(*) = $1 from pg_stat_activity where wait_event = 'ClientWrite' and backend_xmin is not null"
-	r.Await(sending, 1)
+	r.Await("select exists (select from pg_stat_activity where wait_event = 'ClientWrite' and backend_xmin is not null)")
 	thaw := sync.OnceFunc(proxy.Freeze())
 	defer thaw()
-	r.Await(sending, 0)
-	assert.Zero(t, testdb.Value[int](r.DB, "select count(*) from pg_stat_activity where backend_xmin is not null and pid <> pg_backend_pid()"))
+	r.Await("select not exists (select from pg_stat_activity where backend_xmin is not null and pid <> pg_backend_pid())")
 
 	proxy.Throttle(0)
 	thaw()

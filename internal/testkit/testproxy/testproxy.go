@@ -129,6 +129,8 @@ func (p *Proxy) serve(client net.Conn) {
 		_ = client.Close()
 		return
 	}
+	// The system would grow this buffer until it hides a slow or frozen client from the server.
+	_ = server.(*net.TCPConn).SetReadBuffer(256 << 10)
 	l := &link{client: client, server: server, narrows: &p.narrows}
 	p.mu.Lock()
 	if p.closed {
