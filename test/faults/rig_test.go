@@ -63,8 +63,8 @@ type rig struct {
 	lasting             sync.WaitGroup // faults that have yet to end
 }
 
-// newRig installs the migrations, after passing each through rewrite, and starts everything.
-func newRig(t *testing.T, seed uint64, load workload, rewrite func([]schema.Migration)) *rig {
+// newRig installs the schema, applies the mutations, and starts everything.
+func newRig(t *testing.T, seed uint64, load workload, mutations ...mutation) *rig {
 	r := &rig{t: t, seed: seed, load: load, random: rand.New(rand.NewPCG(seed, 0))}
 	var err error
 	r.dir, err = os.MkdirTemp("", "outbox-faults-")
@@ -77,7 +77,10 @@ func newRig(t *testing.T, seed uint64, load workload, rewrite func([]schema.Migr
 	require.NoError(t, err)
 	r.own(server)
 	r.use(server)
-	r.install(rewrite)
+	r.install()
+	for _, m := range mutations {
+		r.mutate(m)
+	}
 
 	for i := range workers {
 		r.workers = append(r.workers, r.supervise(working, r.addressFile(i == 0)))
@@ -133,12 +136,9 @@ func (r *rig) connect(server *localserver.Postgres) *pgxpool.Pool {
 	return pool
 }
 
-func (r *rig) install(rewrite func([]schema.Migration)) {
+func (r *rig) install() {
 	migrations, err := schema.Migrations(schema.Config{})
 	require.NoError(r.t, err)
-	if rewrite != nil {
-		rewrite(migrations)
-	}
 	for _, m := range migrations {
 		r.exec(m.SQL)
 	}

@@ -14,8 +14,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/watermill-outbox/outbox/schema"
 )
 
 var (
@@ -46,7 +44,7 @@ func TestFaults(t *testing.T) {
 	// The costly kinds come at a fixed rate: enough for each fault to hit some, and few
 	// enough for a hot key to keep up.
 	perSecond := func(n float64) float64 { return min(n/rate, 0.5) }
-	r := newRig(t, chooseSeed(t), workload{Rate: int(rate), Hot: perSecond(200), Effects: perSecond(250), Slow: perSecond(300)}, nil)
+	r := newRig(t, chooseSeed(t), workload{Rate: int(rate), Hot: perSecond(200), Effects: perSecond(250), Slow: perSecond(300)})
 
 	began := time.Now()
 	r.inject(*faultsFlag, faultGap)
@@ -90,7 +88,7 @@ var mutations = []mutation{
 	},
 	{
 		name: "straggler scan",
-		text: "and m.id > s.floor_id and m.id <= s.last_id", broken: "and false",
+		text: "where s.last_id > s.floor_id and", broken: "where false and",
 		caughtAs: []Anomaly{Lost},
 	},
 	{
@@ -108,7 +106,7 @@ func TestMutations(t *testing.T) {
 		t.Run("without the "+m.name, func(t *testing.T) {
 			// Catching one takes a race, which a busy machine may not produce at once.
 			for rounds := 4; rounds <= 32; rounds *= 2 {
-				r := newRig(t, seed, load, func(migrations []schema.Migration) { m.apply(t, migrations) })
+				r := newRig(t, seed, load, m)
 				r.provoke(m.provoke, rounds)
 				report := Check(r.finish(2 * lease))
 				t.Log(report)
@@ -120,23 +118,21 @@ func TestMutations(t *testing.T) {
 		})
 	}
 	t.Run("with all three", func(t *testing.T) {
-		r := newRig(t, seed, load, nil)
+		r := newRig(t, seed, load)
 		r.provoke((*rig).expireLeases, 4)
 		report := Check(r.finish(patience))
 		assert.Empty(t, report.Anomalies, report)
 	})
 }
 
-// apply rewrites the last migration that has the text, which holds the definition in force.
-func (m mutation) apply(t *testing.T, migrations []schema.Migration) {
-	for i, migration := range slices.Backward(migrations) {
-		if n := strings.Count(migration.SQL, m.text); n > 0 {
-			require.Equal(t, 1, n, "migration %d has %q more than once: make the mutation exact", migration.Version, m.text)
-			migrations[i].SQL = strings.Replace(migration.SQL, m.text, m.broken, 1)
-			return
-		}
-	}
-	require.FailNow(t, "the SQL has changed", "no migration has %q: find the %s, and update the mutation", m.text, m.name)
+// mutate rewrites the installed function that has the text. A migration's may have been replaced since.
+func (r *rig) mutate(m mutation) {
+	var definitions string
+	require.NoError(r.t, r.pool.QueryRow(r.t.Context(), `
+		select coalesce(string_agg(pg_get_functiondef(oid), ';'), '')
+		from pg_proc where pronamespace = 'outbox'::regnamespace and strpos(prosrc, $1) > 0`, m.text).Scan(&definitions))
+	require.Equal(r.t, 1, strings.Count(definitions, m.text), "the SQL must have %q once: find the %s, and update the mutation", m.text, m.name)
+	r.exec(strings.Replace(definitions, m.text, m.broken, 1))
 }
 
 func (r *rig) provoke(strike func(*rig), rounds int) {
