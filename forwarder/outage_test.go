@@ -96,6 +96,8 @@ func TestMessagesAtFaultDieWhileOthersGetThrough(t *testing.T) {
 	publish(db, "limited", "l", "")
 	publishMany(db, "bad", 8)
 	forwardtest.Run(t, db, allTo(to("s", s)), forwarder.Config{Retry: retrymw.Config{MaxAttempts: 2}})
+	// The circuit may open before the refused message has had its turn.
+	forwardtest.AwaitError(db, 1, "too large")
 	eventually(t, func() bool { return s.called() >= 30 })
 	require.Equal(t, []string{`destination "s": too large`}, forwardtest.DeadLetters(db), "nothing shows yet that the destination works")
 
