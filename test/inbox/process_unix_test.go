@@ -148,7 +148,7 @@ func TestAWorkerFrozenBeforeItsCommitHoldsOnlyItsKeyAndOnlyForATime(t *testing.T
 	r := newRig(t, "pgx")
 	r.Exec(`create table endings (err text)`)
 	r.publish(keyed("k", "k1"))
-	worker := startProcess(t, "freeze before commit", r.URL)
+	worker := startProcess(t, "freeze before commit", r.URL+"&application_name=frozen")
 	var status syscall.WaitStatus
 	for !status.Stopped() {
 		if _, err := syscall.Wait4(worker.cmd.Process.Pid, &status, syscall.WUNTRACED, nil); !errors.Is(err, syscall.EINTR) {
@@ -156,6 +156,9 @@ func TestAWorkerFrozenBeforeItsCommitHoldsOnlyItsKeyAndOnlyForATime(t *testing.T
 		}
 	}
 
+	// An exchange that it sent before it stopped could still lease the other key.
+	r.Exec(`select pg_terminate_backend(pid, 60000) from pg_stat_activity
+		where datname = current_database() and application_name = 'frozen' and query !~ 'into effects'`)
 	r.publish(keyed("k", "k2"), keyed("other", "other"))
 	r.consume(subscriber.Config{}, r.write, r.middleware(inboxmw.Config{}))
 	r.Await(`select count(*) > 0 from effects`)
