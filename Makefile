@@ -27,9 +27,9 @@ test: servers ## Run the tests of both modules, on servers that they start
 	go test -race -count=1 -timeout 20m $(ARGS) ./...
 	go test -C test -race -count=1 -timeout 20m $(ARGS) ./...
 
-test-quick: ## Run the root module's quick tests, in under a minute
-	@scripts/servers.sh postgres redis
-	go test -short -parallel 8 $(ARGS) ./...
+PKG ?= ./subscriber ./publisher ./inboxmw ./internal/wire ./internal/worker/... .
+test-quick: postgres ## Run the quick tests of a message's path, in under a minute. PKG names other packages
+	go test -short -parallel 8 $(ARGS) $(PKG)
 
 # The tests of a worker's costs shrink under the race detector.
 test-costs: postgres ## Count what work costs at full size, without -race
