@@ -28,7 +28,8 @@ test: servers ## Run the tests of both modules, on servers that they start
 	go test -C test -race -count=1 -timeout 20m $(ARGS) ./...
 
 PKG ?= ./subscriber ./publisher ./inboxmw ./internal/wire ./internal/worker/... .
-test-quick: postgres ## Run the quick tests of a message's path, in under a minute. PKG names other packages
+test-quick: ## Run the quick tests of a message's path, in under a minute. PKG names other packages
+	@scripts/servers.sh postgres redis
 	go test -short -parallel 8 $(ARGS) $(PKG)
 
 # The tests of a worker's costs shrink under the race detector.
