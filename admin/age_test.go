@@ -131,3 +131,26 @@ func BenchmarkOldLog(b *testing.B) {
 		})
 	}
 }
+
+func TestTheSearchForLateMessagesSkipsABulkLoad(t *testing.T) {
+	t.Parallel()
+	const messages = 50_000
+	db := testdb.New(t).Fill(messages)
+	db.Exec(`
+		insert into outbox.subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, last_position, seen, epoch, floor_id)
+		values ('g', 'old', false, true, $1, $1, pg_current_snapshot(), 0, 0)`, messages)
+	db.Exec(`analyze`)
+	db.Exec(`select pg_current_xact_id()`)
+
+	tx, err := db.Pool.Begin(t.Context())
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, tx.Rollback(t.Context())) }()
+	const rowsRead = `select seq_tup_read + idx_tup_fetch from pg_stat_xact_user_tables where relname = 'messages'`
+	var before, late, after int
+	require.NoError(t, tx.QueryRow(t.Context(), rowsRead).Scan(&before))
+	require.NoError(t, tx.QueryRow(t.Context(), `
+		select count(*) from outbox.late_rows(array(select id from outbox.subscriptions), pg_current_snapshot())`).Scan(&late))
+	require.NoError(t, tx.QueryRow(t.Context(), rowsRead).Scan(&after))
+	assert.Zero(t, late)
+	assert.Less(t, after-before, messages/100)
+}

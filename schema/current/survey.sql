@@ -3,8 +3,9 @@
 -- late_rows lists the rows that may be stragglers of any of the subscriptions, and are visible
 -- in p_upto. It cuts the transaction ids into ranges that are alike for every cursor, so it
 -- passes over each index entry once, and never reads the rows of an open transaction.
+-- Where one transaction wrote most of the log, the planner would rather read all of it and sort.
 create function @schema@.late_rows(p_subscriptions integer[], p_upto pg_snapshot) returns setof @schema@.messages
-language sql stable as $$
+language sql stable set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
     with cursors as materialized (
         select seen, last_id, floor_id from @schema@.subscriptions where id = any (p_subscriptions) and last_id > floor_id
     ), points (x, from_here, only_here) as (

@@ -713,6 +713,10 @@ CREATE OR REPLACE FUNCTION @schema@.late_rows(p_subscriptions integer[], p_upto 
  RETURNS SETOF @schema@.messages
  LANGUAGE sql
  STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
 AS $$
     with cursors as materialized (
         select seen, last_id, floor_id from @schema@.subscriptions where id = any (p_subscriptions) and last_id > floor_id
