@@ -10,8 +10,9 @@ REV ?= $(RELEASED)
 
 # scripts/servers.sh unpacks into .cache/servers when it may not install.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.cache/servers/bin
+export KAFKA_LIBS ?= $(CURDIR)/.cache/kafka
 
-.PHONY: help demo demo-ui test test-quick test-costs test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres
+.PHONY: help demo demo-ui test test-quick test-costs test-kafka test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres kafka
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
@@ -37,6 +38,9 @@ test-costs: postgres ## Count what work costs at full size, without -race
 	go test -count=1 -timeout 20m $(ARGS) ./subscriber
 	go test -C test -tags scale -count=1 -timeout 20m $(ARGS) ./scale
 
+test-kafka: postgres kafka ## Run the Kafka tests on three real brokers. It needs Java 17 or later
+	go test -C test -tags kafka -race -count=1 -timeout 20m $(ARGS) ./kafka
+
 test-faults: postgres ## Run the fault suite
 	go test -C test -tags faults -count=1 -timeout 0 -v ./faults $(ARGS)
 
@@ -61,7 +65,7 @@ bench-scale: postgres ## Time the shapes in which work could hold up other work
 lint: .cache/bin/golangci-lint ## Vet and lint all code, tests too
 	go vet ./...
 	.cache/bin/golangci-lint run ./...
-	cd test && go vet -tags faults,scale,upgrade ./... && ../.cache/bin/golangci-lint run --build-tags faults,scale,upgrade ./...
+	cd test && go vet -tags faults,kafka,scale,upgrade ./... && ../.cache/bin/golangci-lint run --build-tags faults,kafka,scale,upgrade ./...
 	cd benchmarks && go vet ./... && ../.cache/bin/golangci-lint run ./...
 
 .cache/bin/golangci-lint: Makefile
@@ -79,3 +83,11 @@ servers: ## Install the servers that the tests start, if they are missing
 
 postgres:
 	@scripts/servers.sh postgres
+
+kafka: .cache/kafka/installed
+
+.cache/kafka/installed: test/kafka/pom.xml
+	@scripts/servers.sh maven
+	@rm -rf .cache/kafka
+	mvn --quiet --batch-mode --strict-checksums --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/.cache/kafka"
+	@touch $@

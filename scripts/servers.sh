@@ -1,7 +1,7 @@
 #!/bin/sh
-# Makes sure that the named programs (postgres, redis, pgbouncer, chromium, openssl) are installed,
-# using the system's package manager. On Debian, a user who cannot become root gets the
-# packages unpacked into .cache/servers, which the Makefile puts on PATH.
+# Makes sure that the named programs (postgres, redis, pgbouncer, chromium, openssl, maven) are
+# installed, using the system's package manager. On Debian, a user who cannot become root gets
+# the packages unpacked into .cache/servers, which the Makefile puts on PATH.
 set -eu
 
 cache=$(cd "$(dirname "$0")/.." && pwd)/.cache/servers
@@ -22,6 +22,7 @@ installed() {
 			/opt/homebrew/opt/postgresql*/bin/initdb /usr/local/opt/postgresql*/bin/initdb ;;
 	redis) has redis-server ;;
 	pgbouncer) has pgbouncer ;;
+	maven) has mvn && has javac ;;
 	openssl) openssl version 2>/dev/null | grep -q '^OpenSSL' ;; # macOS has LibreSSL under this name
 	chromium) has chromium chromium-browser google-chrome "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome" ;;
 	*) echo "servers.sh: unknown server $1" >&2 && exit 2 ;;
@@ -32,6 +33,7 @@ package() {
 	case $1:$2 in
 	apt-get:postgres) echo postgresql ;;
 	apt-get:redis) echo redis-server ;;
+	apt-get:maven) echo maven default-jdk-headless ;;
 	dnf:postgres) echo postgresql-server ;;
 	brew:postgres) echo postgresql@18 ;;
 	brew:chromium) echo google-chrome ;;
@@ -79,7 +81,8 @@ for manager in apt-get dnf brew none; do
 done
 set --
 for server in $missing; do
-	set -- "$@" "$(package "$manager" "$server")"
+	# shellcheck disable=SC2046 # some need two packages
+	set -- "$@" $(package "$manager" "$server")
 done
 echo "Installing: $*" >&2
 
@@ -88,11 +91,11 @@ if [ "$manager" = brew ]; then
 elif [ "$manager" = apt-get ] && can_be_root; then
 	as_root apt-get update -qq
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
-elif [ "$manager" = apt-get ]; then
+elif [ "$manager" = apt-get ] && [ "${missing#* maven}" = "$missing" ]; then # Java does not run from elsewhere
 	unpack "$@"
 elif [ "$manager" = dnf ] && can_be_root; then
 	as_root dnf install -y "$@"
 else
-	echo "Cannot install$missing here: that needs apt-get, brew, or dnf as root. Install them, and put them on PATH." >&2
+	echo "Cannot install$missing here: that needs brew, or apt-get or dnf as root. Install them, and put them on PATH." >&2
 	exit 1
 fi

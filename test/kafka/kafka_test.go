@@ -2,8 +2,6 @@ package kafka_test
 
 import (
 	"fmt"
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/watermill-outbox/outbox/test/internal/kafkatest"
@@ -18,57 +16,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/forwarder"
 	"github.com/watermill-outbox/outbox/forwarder/kafka"
 	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
-	"github.com/watermill-outbox/outbox/retrymw"
 )
-
-func TestMain(m *testing.M) { testdb.Main(m) }
-
-const partitions = 6
-
-// newTopic makes a topic on the cluster that KAFKA_BROKERS lists, or else on kfake.
-func newTopic(t *testing.T, settings map[string]*string) (brokers []string, topic string) {
-	t.Helper()
-	if brokers = strings.Split(os.Getenv("KAFKA_BROKERS"), ","); brokers[0] == "" {
-		brokers = kafkatest.Start(t).Brokers
-	}
-	admin, err := sarama.NewClusterAdmin(brokers, sarama.NewConfig())
-	require.NoError(t, err)
-	topic = "outbox-test-" + watermill.NewShortUUID()
-	require.NoError(t, admin.CreateTopic(topic, &sarama.TopicDetail{NumPartitions: partitions, ReplicationFactor: -1, ConfigEntries: settings}, false))
-	t.Cleanup(func() {
-		assert.NoError(t, admin.DeleteTopic(topic))
-		assert.NoError(t, admin.Close())
-	})
-	return brokers, topic
-}
-
-func newPublisher(t *testing.T, brokers []string, config kafka.Config) *kafka.Publisher {
-	t.Helper()
-	p, err := kafka.New(brokers, config, nil)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, p.Close()) })
-	return p
-}
-
-// forward allows each message one attempt, so any that is spent shows as a dead letter.
-func forward(t *testing.T, db *testdb.DB, brokers []string, topic string) {
-	t.Helper()
-	d := forwarder.Destination{Publisher: newPublisher(t, brokers, kafka.Config{}), Topic: topic}
-	forwardtest.Run(t, db, forwardtest.AllTo(d), forwarder.Config{Retry: retrymw.Config{MaxAttempts: 1}})
-}
-
-func read(t *testing.T, brokers []string, topic string, n int) (records []*kgo.Record) {
-	t.Helper()
-	kafkatest.Read(t, brokers, topic, func(r *kgo.Record) bool {
-		records = append(records, r)
-		return len(records) < n
-	})
-	return records
-}
 
 func TestBothClientsReadWhatWasPublished(t *testing.T) {
 	t.Parallel()

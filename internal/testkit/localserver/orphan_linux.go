@@ -3,4 +3,4 @@ package localserver
 import "syscall"
 
 // dieWithParent stops the server if we crash before we can.
-func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGQUIT }
+func dieWithParent(attr *syscall.SysProcAttr, signal syscall.Signal) { attr.Pdeathsig = signal }

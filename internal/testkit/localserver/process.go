@@ -9,19 +9,28 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"sync"
 	"time"
 )
 
 const startTimeout = 2 * time.Minute
 
-// FreePort returns a loopback port that nothing listens on now.
+// givenPorts may belong to servers that have yet to start, or are stopped.
+var givenPorts sync.Map
+
+// FreePort returns a loopback port that nothing listens on now, and never one port twice.
 func FreePort() (int, error) {
-	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		return 0, err
+	for {
+		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return 0, err
+		}
+		address, _ := l.Addr().(*net.TCPAddr)
+		_, given := givenPorts.LoadOrStore(address.Port, struct{}{})
+		if err := l.Close(); err != nil || !given {
+			return address.Port, err
+		}
 	}
-	address, _ := l.Addr().(*net.TCPAddr)
-	return address.Port, l.Close()
 }
 
 // Process is a running server.

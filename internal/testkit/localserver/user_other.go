@@ -16,3 +16,6 @@ func Command(dir, program string, args ...string) *exec.Cmd {
 	cmd.Dir = dir
 	return cmd
 }
+
+// OwnCommand is Command: servers run as we do.
+func OwnCommand(dir, program string, args ...string) *exec.Cmd { return Command(dir, program, args...) }

@@ -1,0 +1,112 @@
+// Tests that call newTopic run on kfake, and with the build tag kafka on real brokers.
+package kafka_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/watermill-outbox/outbox/test/internal/kafkatest"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/watermill-outbox/outbox/forwarder"
+	"github.com/watermill-outbox/outbox/forwarder/kafka"
+	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/retrymw"
+)
+
+var (
+	someBrokers = func(t *testing.T) []string { return kafkatest.Start(t).Brokers }
+	stopBrokers = func() {}
+)
+
+func TestMain(m *testing.M) { testdb.Main(m, stopBrokers) }
+
+const partitions = 6
+
+// newTopic makes a topic with a name of its own.
+func newTopic(t *testing.T, settings map[string]*string) (brokers []string, topic string) {
+	t.Helper()
+	brokers, topic = someBrokers(t), topicName()
+	createTopic(t, brokers, topic, sarama.TopicDetail{NumPartitions: partitions, ReplicationFactor: -1, ConfigEntries: settings})
+	return brokers, topic
+}
+
+func topicName() string { return "test-" + watermill.NewShortUUID() }
+
+// createTopic returns once every broker knows the topic's leaders.
+func createTopic(t *testing.T, brokers []string, topic string, detail sarama.TopicDetail) {
+	t.Helper()
+	admin := newAdmin(t, brokers)
+	require.NoError(t, admin.CreateTopic(topic, &detail, false))
+	awaitPartitions(t, brokers, topic, func(p *sarama.PartitionMetadata) bool { return p.Leader >= 0 })
+}
+
+func newAdmin(t *testing.T, brokers []string) sarama.ClusterAdmin {
+	t.Helper()
+	admin, err := sarama.NewClusterAdmin(brokers, sarama.NewConfig())
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, admin.Close()) })
+	return admin
+}
+
+// awaitPartitions waits until each of the brokers says that ok holds for all the topic's partitions.
+func awaitPartitions(t *testing.T, brokers []string, topic string, ok func(*sarama.PartitionMetadata) bool) {
+	t.Helper()
+	for _, address := range brokers {
+		forwardtest.Retry(t, func() error {
+			found, err := describe(address, topic)
+			if i := slices.IndexFunc(found, func(p *sarama.PartitionMetadata) bool { return !ok(p) }); i >= 0 {
+				return fmt.Errorf("topic %s has the partition %+v", topic, found[i])
+			}
+			return err
+		})
+	}
+}
+
+func describe(address, topic string) ([]*sarama.PartitionMetadata, error) {
+	broker := sarama.NewBroker(address)
+	if err := broker.Open(nil); err != nil {
+		return nil, err
+	}
+	defer func() { _ = broker.Close() }()
+	reply, err := broker.GetMetadata(sarama.NewMetadataRequest(sarama.DefaultVersion, []string{topic}))
+	if err != nil {
+		return nil, err
+	}
+	if err := reply.Topics[0].Err; !errors.Is(err, sarama.ErrNoError) {
+		return nil, err
+	}
+	return reply.Topics[0].Partitions, nil
+}
+
+func newPublisher(t *testing.T, brokers []string, config kafka.Config) *kafka.Publisher {
+	t.Helper()
+	p, err := kafka.New(brokers, config, nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, p.Close()) })
+	return p
+}
+
+// forward allows each message one attempt, so any that is spent shows as a dead letter.
+func forward(t *testing.T, db *testdb.DB, brokers []string, topic string) {
+	t.Helper()
+	d := forwarder.Destination{Publisher: newPublisher(t, brokers, kafka.Config{}), Topic: topic}
+	forwardtest.Run(t, db, forwardtest.AllTo(d), forwarder.Config{Retry: retrymw.Config{MaxAttempts: 1}})
+}
+
+func read(t *testing.T, brokers []string, topic string, n int) (records []*kgo.Record) {
+	t.Helper()
+	kafkatest.Read(t, brokers, topic, func(r *kgo.Record) bool {
+		records = append(records, r)
+		return len(records) < n
+	})
+	return records
+}
