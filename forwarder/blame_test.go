@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,7 +17,7 @@ import (
 // an error, and ! with a known outage.
 func spent(t *testing.T, history string) (n int) {
 	t.Helper()
-	h, now, sends := newHealth("d", time.Second, watermill.NopLogger{}), time.Now(), map[byte]attempt{}
+	h, now, sends := healthProbing(time.Second), time.Now(), map[byte]*attempt{}
 	for step := range strings.FieldsSeq(history) {
 		for _, event := range step[1:] {
 			var err error

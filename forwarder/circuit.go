@@ -1,9 +1,14 @@
 package forwarder
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
+
 	"github.com/watermill-outbox/outbox/internal/backoff"
+	"github.com/watermill-outbox/outbox/internal/handling"
 )
 
 const (
@@ -16,11 +21,12 @@ const (
 )
 
 // circuit decides whether messages are sent or parked, for a destination or for one of its
-// topics. It is open during an outage. It reads no clock and has no lock of its own.
+// topics or partitions. It is open during an outage. It reads no clock and has no lock of its own.
 type circuit struct {
 	// label is what the messages that it parks wait for, and finds them again. It also begins
 	// their error, which is where a forwarder of schema version 1 looks for it.
-	label string
+	label  string
+	fields watermill.LogFields
 
 	failures int // of different messages, in a row
 	open     bool
@@ -39,21 +45,13 @@ type circuit struct {
 	nudgeAt  time.Time // no parked message is fetched for a probe before
 }
 
-// allows reports whether a message may be sent now.
+// allows reports whether a message may be sent now, as the probe of an open circuit.
 func (c *circuit) allows(now time.Time, fresh bool) bool {
-	return !c.open || c.probeDue(now) || (fresh && !c.probing && !now.Before(c.freshAt))
+	return c.probeDue(now) || (fresh && !c.probing && !now.Before(c.freshAt))
 }
 
 func (c *circuit) probeDue(now time.Time) bool {
 	return c.open && !c.probing && !now.Before(c.probeAt)
-}
-
-// begin notes an allowed send, and reports whether it is a probe.
-func (c *circuit) begin() bool {
-	if c.open {
-		c.probing = true
-	}
-	return c.open
 }
 
 // endProbe follows a probe, whatever its outcome.
@@ -88,6 +86,16 @@ func (c *circuit) succeeded(probe bool) bool {
 		c.open = false
 	}
 	return probe
+}
+
+// park returns the verdict that keeps a message in the database until the resumer fetches it.
+func (c *circuit) park(now time.Time, cause error) error {
+	return c.parkFor(now, parkTime-rand.N(parkTime/2), cause)
+}
+
+func (c *circuit) parkFor(now time.Time, delay time.Duration, cause error) error {
+	c.parkedAt = now
+	return &handling.VerdictError{Kind: handling.Snooze, Delay: delay, WaitsFor: c.label, Err: fmt.Errorf("%s: %w", c.label, cause)}
 }
 
 // probeWait lies between half of the doubled wait and all of it.

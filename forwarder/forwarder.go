@@ -6,7 +6,8 @@
 //
 // An outage makes no dead letters. Messages for a destination that is down or hanging are
 // parked in the database, where they cost nothing, while one at a time probes it. They
-// resume when a probe succeeds, and other destinations carry on meanwhile.
+// resume when a probe succeeds, and other destinations carry on meanwhile. The backlog of
+// a slow destination is parked too, and resumes as fast as it is taken.
 //
 // Any Watermill publisher can be a destination. The packages kafka, redis and webhook
 // below this one also carry the ordering key, and tell an outage from a bad message.
@@ -69,7 +70,8 @@ func (f *Forwarder) init(pool *pgxpool.Pool, routes []Route, config Config) (err
 	if f.config, err = config.resolve(); err != nil {
 		return err
 	}
-	senders, err := f.addRoutes(routes)
+	hungry := make(chan struct{}, 1)
+	senders, handlers, err := f.addRoutes(routes, hungry)
 	if err != nil {
 		return err
 	}
@@ -79,9 +81,8 @@ func (f *Forwarder) init(pool *pgxpool.Pool, routes []Route, config Config) (err
 	}
 	f.middleware = append([]message.HandlerMiddleware{retry}, config.Middleware...)
 
-	// However many destinations hang with all that they may hold, the rest have room.
 	subConfig := f.config.Subscriber
-	subConfig.Concurrency = min(subConfig.Concurrency*max(len(senders), 1), maxConcurrency)
+	subConfig.Concurrency = min(handlers, maxConcurrency)
 	sub, err := subscriber.New(pool, subConfig, f.logger)
 	if err != nil {
 		return err
@@ -90,31 +91,30 @@ func (f *Forwarder) init(pool *pgxpool.Pool, routes []Route, config Config) (err
 	if err != nil {
 		return err
 	}
-	f.source = newSource(sub, &resumer{pool: pool, store: st, config: &subConfig, senders: senders, logger: f.logger})
+	f.source = newSource(sub, &resumer{pool: pool, store: st, config: &subConfig, senders: senders, hungry: hungry, logger: f.logger})
 	return nil
 }
 
-// addRoutes returns a sender for each destination.
-func (f *Forwarder) addRoutes(routes []Route) ([]*sender, error) {
-	if len(routes) == 0 {
-		return nil, errors.New("there are no routes, so every message would be a dead letter")
+// addRoutes returns a sender for each destination, and how many handlers they need: however
+// many are slow or hang with all that they may hold, the rest have room.
+func (f *Forwarder) addRoutes(routes []Route, hungry chan<- struct{}) (senders []*sender, handlers int, err error) {
+	destinations, err := destinationsOf(routes)
+	if err != nil {
+		return nil, 0, err
 	}
-	var senders []*sender
-	byDestination, names := map[*Destination]*sender{}, map[string]bool{}
-	for i, r := range routes {
-		if err := r.validate(); err != nil {
-			return nil, fmt.Errorf("route %d (%q): %w", i+1, r.Match, err)
-		}
-		if r.To != nil && byDestination[r.To] == nil {
-			if names[r.To.Name] {
-				return nil, fmt.Errorf("two destinations are named %q: rename one, or share one pointer between the routes", r.To.Name)
-			}
-			names[r.To.Name], byDestination[r.To] = true, newSender(*r.To, &f.config, f.logger)
-			senders = append(senders, byDestination[r.To])
-		}
+	n, line := f.config.Subscriber.Concurrency, 0
+	if len(destinations) > 1 {
+		line = n
+	}
+	byDestination := map[*Destination]*sender{}
+	for _, d := range destinations {
+		byDestination[d] = newSender(*d, &f.config, newSlots(n, line, hungry), f.logger)
+		senders = append(senders, byDestination[d])
+	}
+	for _, r := range routes {
 		f.routes = append(f.routes, route{match: r.Match, to: byDestination[r.To]})
 	}
-	return senders, nil
+	return senders, (n + line) * max(len(senders), 1), nil
 }
 
 // AddTo makes the Forwarder a handler of router, which then starts and stops it. The
@@ -168,7 +168,7 @@ func (f *Forwarder) Burst(ctx context.Context) error {
 			return err
 		}
 		return burst.Target{
-			Store: r.store, Pool: r.pool, Quiet: r.idle, RefusePaused: true,
+			Store: r.store, Pool: r.pool, Resuming: r.resuming, RefusePaused: true,
 			Backlog: store.Backlog{Group: r.config.ConsumerGroup, Patterns: []string{everyTopic}, UpTo: &upTo},
 		}.Run(ctx, router.Run, router.Running())
 	})

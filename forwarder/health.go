@@ -3,7 +3,7 @@ package forwarder
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,8 +23,10 @@ const (
 	// Once can be chance: a passing error, and then the start of an outage.
 	blameAfter = 2
 
-	maxRemembered    = 100_000 // failed messages
-	maxTopicCircuits = 1000
+	maxRemembered = 100_000 // failed messages
+	// maxCircuits is for a destination's topics, and again for its partitions. Past it, a
+	// failure counts against the next larger part.
+	maxCircuits = 1000
 )
 
 // health is what one process knows about one destination. It decides which messages are
@@ -37,14 +39,19 @@ const (
 type health struct {
 	name          string
 	probeInterval time.Duration
-	logger        watermill.LoggerAdapter
+	// maxProbes keeps the probes of many topics and partitions from taking every slot.
+	maxProbes int
+	logger    watermill.LoggerAdapter
 
-	mu       sync.Mutex
-	whole    *circuit
-	topics   map[string]*circuit // those that the destination has refused
-	failed   map[int64]failure   // by message id
-	provenAt time.Time           // the latest start of a send that succeeded
-	accepted int                 // sends so far
+	mu    sync.Mutex
+	whole *circuit
+	// Only topics and partitions that have failed have circuits.
+	topics     map[string]*circuit
+	partitions map[forwarding.Partition]*circuit
+	probes     int               // of those, in progress
+	failed     map[int64]failure // by message id
+	provenAt   time.Time         // the latest start of a send that succeeded
+	accepted   int               // sends so far
 }
 
 // failure is a message's record of failed sends.
@@ -63,75 +70,116 @@ type attempt struct {
 	// overtaken means that a whole send has succeeded since the message last failed.
 	overtaken bool
 
-	probesWhole, probesTopic bool
+	probes []*circuit
+	// gated means that the publisher has named a partition, and refused is the verdict if
+	// that was closed to it.
+	gated   bool
+	refused error
+	ended   bool
 }
 
-func newHealth(name string, probeInterval time.Duration, logger watermill.LoggerAdapter) *health {
+func newHealth(name string, config *Config, logger watermill.LoggerAdapter) *health {
 	return &health{
-		name: name, probeInterval: probeInterval, logger: logger,
+		name: name, probeInterval: config.ProbeInterval, maxProbes: max(config.Subscriber.Concurrency/4, 1), logger: logger,
 		whole:  &circuit{label: fmt.Sprintf("%s%q recovers", parkedLabel, name)},
-		topics: map[string]*circuit{}, failed: map[int64]failure{},
+		topics: map[string]*circuit{}, partitions: map[forwarding.Partition]*circuit{}, failed: map[int64]failure{},
 	}
 }
 
-// begin allows a send, which end must follow, or returns the verdict that parks the message.
-func (h *health) begin(now time.Time, id int64, topic string) (attempt, error) {
+// begin allows a send, which succeeded, fail or abandon must end, or returns the verdict
+// that parks the message.
+func (h *health) begin(now time.Time, id int64, topic string) (*attempt, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	before := h.failed[id]
-	a := attempt{id: id, topic: topic, began: now, fresh: before.times == 0}
+	a := &attempt{id: id, topic: topic, began: now, fresh: before.times == 0}
 	a.overtaken = !a.fresh && h.provenAt.After(before.at)
-	ofTopic := h.topics[topic]
-	for _, c := range []*circuit{ofTopic, h.whole} {
-		if c != nil && !c.allows(now, a.fresh) {
-			return a, c.park(now, c.cause)
+	return a, h.pass(now, a, h.topics[topic], h.whole)
+}
+
+// enter is the [forwarding.Gate] of a send.
+func (h *health) enter(now time.Time, a *attempt, partition forwarding.Partition) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if a.ended { // its context has travelled on
+		return true
+	}
+	a.gated, a.refused = true, h.pass(now, a, h.partitions[partition])
+	return a.refused == nil
+}
+
+// pass makes a send the probe of those circuits that are open, or parks it at the first
+// that allows none now.
+func (h *health) pass(now time.Time, a *attempt, circuits ...*circuit) error {
+	open := slices.DeleteFunc(circuits, func(c *circuit) bool { return c == nil || !c.open || slices.Contains(a.probes, c) })
+	for _, c := range open {
+		if !c.allows(now, a.fresh) || (c != h.whole && len(a.probes) == 0 && h.probes >= h.maxProbes) {
+			return c.park(now, c.cause)
 		}
 	}
-	a.probesWhole, a.probesTopic = h.whole.begin(), ofTopic != nil && ofTopic.begin()
-	return a, nil
+	for _, c := range open {
+		c.probing, a.probes = true, append(a.probes, c)
+		if c != h.whole {
+			h.probes++
+		}
+	}
+	return nil
 }
 
 // abandon ends a send that says nothing about the destination.
-func (h *health) abandon(a attempt) {
+func (h *health) abandon(a *attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.endProbes(a)
+	h.end(a)
 }
 
-func (h *health) endProbes(a attempt) {
-	if a.probesWhole {
-		h.whole.endProbe()
+func (h *health) end(a *attempt) {
+	if a.ended {
+		return
 	}
-	if a.probesTopic {
-		h.topics[a.topic].endProbe()
+	a.ended = true
+	for _, c := range a.probes {
+		c.endProbe()
+		if c != h.whole {
+			h.probes--
+		}
 	}
+}
+
+// refusal returns the verdict on a send that a partition's circuit turned away, or nil.
+func (h *health) refusal(a *attempt) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return a.refused
 }
 
 // succeeded ends a send that the destination accepted.
-func (h *health) succeeded(a attempt) {
+func (h *health) succeeded(a *attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.endProbes(a)
+	h.end(a)
 	delete(h.failed, a.id)
 	h.provenAt = later(h.provenAt, a.began)
 	h.accepted++
 	h.answered(a)
-	if a.probesTopic && h.topics[a.topic].succeeded(true) {
-		h.logger.Info("The destination accepts a topic again", watermill.LogFields{"destination_topic": a.topic})
+	for _, c := range a.probes {
+		if c != h.whole && c.succeeded(true) {
+			h.logger.Info("The destination accepts a topic again", c.fields)
+		}
 	}
 }
 
-func (h *health) answered(a attempt) {
-	if h.whole.succeeded(a.probesWhole) {
+func (h *health) answered(a *attempt) {
+	if h.whole.succeeded(slices.Contains(a.probes, h.whole)) {
 		h.logger.Info("The destination has recovered", watermill.LogFields{"down_for": a.began.Sub(h.whole.openedAt).Round(time.Millisecond).String()})
 	}
 }
 
 // fail ends a send that may work another time, and returns the verdict on its message.
-func (h *health) fail(now time.Time, a attempt, err error) error {
+func (h *health) fail(now time.Time, a *attempt, err error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.endProbes(a)
+	h.end(a)
 	record := h.failed[a.id]
 	record.at, record.times = now, record.times+1
 	if len(h.failed) >= maxRemembered {
@@ -144,19 +192,21 @@ func (h *health) fail(now time.Time, a attempt, err error) error {
 		wait = asked.Delay
 	}
 	outage, known := errors.AsType[*forwarding.OutageError](err)
-	if a.probesTopic {
-		h.topics[a.topic].probeFailed(now, a.fresh, h.probeInterval)
+	for _, c := range a.probes {
+		c.probeFailed(now, a.fresh, h.probeInterval)
 	}
-	if known && outage.TopicOnly && (h.topics[a.topic] != nil || len(h.topics) < maxTopicCircuits) {
-		return h.refuseTopic(now, a, err)
+	if c := h.narrowest(a, outage); c != nil {
+		h.answered(a)
+		if c.trip(now, 0, h.probeInterval) {
+			h.logger.Error("The destination refuses a topic; parking its messages", err, c.fields)
+		}
+		c.cause = err
+		return c.park(now, err)
 	}
 
 	c := h.whole
 	if a.fresh {
 		c.failures++
-	}
-	if a.probesWhole {
-		c.probeFailed(now, a.fresh, h.probeInterval)
 	}
 	if c.open || c.failures >= tripAfter || (known && (outage.Down || wait > 0)) {
 		if !known {
@@ -180,34 +230,38 @@ func (h *health) fail(now time.Time, a attempt, err error) error {
 	return snooze(err, max(wait, probeWait(record.times, h.probeInterval)))
 }
 
-func (h *health) refuseTopic(now time.Time, a attempt, err error) error {
-	h.answered(a)
-	c := h.topics[a.topic]
-	if c == nil {
-		c = &circuit{label: fmt.Sprintf("%s%q accepts topic %q", parkedLabel, h.name, a.topic)}
-		h.topics[a.topic] = c
+// narrowest returns the circuit of the partition or topic that an outage is confined to, or nil.
+func (h *health) narrowest(a *attempt, outage *forwarding.OutageError) *circuit {
+	if outage == nil || !outage.TopicOnly {
+		return nil
 	}
-	if c.trip(now, 0, h.probeInterval) {
-		h.logger.Error("The destination refuses a topic; parking its messages", err, watermill.LogFields{"destination_topic": a.topic})
+	// No probe would close a partition's circuit if a decorator keeps the gate from the publisher.
+	if p := outage.Partition; p != nil && a.gated {
+		if h.partitions[*p] == nil && len(h.partitions) < maxCircuits {
+			h.partitions[*p] = &circuit{
+				label:  fmt.Sprintf("%s%q accepts partition %d of topic %q", parkedLabel, h.name, p.ID, p.Topic),
+				fields: watermill.LogFields{"destination_topic": p.Topic, "partition": p.ID},
+			}
+		}
+		if c := h.partitions[*p]; c != nil {
+			return c
+		}
 	}
-	c.cause = err
-	return c.park(now, err)
+	if h.topics[a.topic] == nil && len(h.topics) < maxCircuits {
+		h.topics[a.topic] = &circuit{
+			label:  fmt.Sprintf("%s%q accepts topic %q", parkedLabel, h.name, a.topic),
+			fields: watermill.LogFields{"destination_topic": a.topic},
+		}
+	}
+	return h.topics[a.topic]
 }
 
-// parkStalled returns the verdict on a message that found the destination hanging.
-func (h *health) parkStalled(now time.Time) error {
+// parkBusy returns the verdict on a message that found no slot. All wait equally long, so
+// that the resumer fetches them in the order in which they came.
+func (h *health) parkBusy(now time.Time, cause error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.whole.park(now, errors.New("it has not answered the sends in progress"))
-}
-
-// park returns the verdict that keeps a message in the database until the resumer fetches it.
-func (c *circuit) park(now time.Time, cause error) error {
-	c.parkedAt = now
-	return &handling.VerdictError{
-		Kind: handling.Snooze, Delay: parkTime - rand.N(parkTime/2), WaitsFor: c.label,
-		Err: fmt.Errorf("%s: %w", c.label, cause),
-	}
+	return h.whole.parkFor(now, parkTime, cause)
 }
 
 func snooze(err error, d time.Duration) error {

@@ -11,11 +11,16 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/subscriber"
 )
+
+func healthProbing(interval time.Duration) *health {
+	return newHealth("d", &Config{ProbeInterval: interval, Subscriber: subscriber.Config{Concurrency: 32}}, watermill.NopLogger{})
+}
 
 func TestAWeekLongOutageSpendsNothingAndIsProbedThroughout(t *testing.T) {
 	const interval = 5 * time.Minute
-	h, now := newHealth("d", interval, watermill.NopLogger{}), time.Now()
+	h, now := healthProbing(interval), time.Now()
 	last, sends := now, 0
 	for i := range int64(7 * 24 * 60) {
 		now = now.Add(time.Minute)
@@ -31,7 +36,7 @@ func TestAWeekLongOutageSpendsNothingAndIsProbedThroughout(t *testing.T) {
 }
 
 func TestRetryAfterPausesTheWholeDestination(t *testing.T) {
-	h, now := newHealth("d", time.Second, watermill.NopLogger{}), time.Now()
+	h, now := healthProbing(time.Second), time.Now()
 	limited, _ := h.begin(now, 1, "t")
 	inFlight, _ := h.begin(now, 2, "t")
 	require.Error(t, h.fail(now, limited, outbox.RetryAfter(Unavailable(errors.New("429")), time.Minute)))

@@ -3,7 +3,6 @@ package forwarder
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -18,11 +17,8 @@ import (
 )
 
 const (
-	tick        = 50 * time.Millisecond
-	resumeBatch = 1000
-	// sweepEvery is how often a healthy destination looks for messages that another
-	// process parked before it died.
-	sweepEvery   = time.Minute
+	tick         = 50 * time.Millisecond
+	resumeBatch  = 1000
 	queryTimeout = 30 * time.Second
 	errorPause   = 2 * time.Second
 )
@@ -34,6 +30,7 @@ type resumer struct {
 	store   *store.Store
 	config  *subscriber.Config
 	senders []*sender
+	hungry  <-chan struct{}
 	logger  watermill.LoggerAdapter
 
 	// started is set once all that earlier runs parked has been resumed. Their
@@ -43,17 +40,6 @@ type resumer struct {
 
 	guest        hub.Guest
 	subscription int32 // by which it is still found after its group is renamed
-}
-
-// sweep is the progress of a search for a circuit's parked messages.
-type sweep struct {
-	active   bool
-	beganAt  time.Time
-	after    time.Time // the due time reached
-	accepted int       // the destination's count at the last batch
-	// cleanAt is a time before which every message parked by this process has been resumed.
-	cleanAt time.Time
-	endedAt time.Time
 }
 
 // prepare follows the subscriber's Subscribe. If it succeeds, run must follow.
@@ -70,23 +56,28 @@ func (r *resumer) prepare(ctx context.Context) (err error) {
 func (r *resumer) run(ctx context.Context) {
 	defer r.guest.Leave()
 	var after time.Time
+	began := time.Now()
 	for wait := time.Duration(0); ; {
+		hungry := r.hungry
+		if wait == errorPause {
+			hungry = nil
+		}
 		select {
 		case <-time.After(wait):
+		case <-hungry:
 		case <-ctx.Done():
 			return
 		}
 		var err error
 		if !r.started.Load() {
 			var n int
-			n, after, err = r.resume(ctx, parkedLabel, after, resumeBatch)
+			// The end of the search stays put, or it would chase what this run parks again.
+			n, after, err = r.resume(ctx, store.Snoozed{WaitsFor: parkedLabel, After: after, Within: parkTime - time.Since(began)}, resumeBatch, func([]int64) {})
 			r.started.Store(err == nil && n < resumeBatch)
 		}
 		for _, s := range r.senders {
-			for _, c := range s.health.circuits(time.Now()) {
-				if err == nil {
-					err = r.serve(ctx, s, c)
-				}
+			if err == nil {
+				err = r.serve(ctx, s)
 			}
 		}
 		r.status.Set(err)
@@ -97,94 +88,52 @@ func (r *resumer) run(ctx context.Context) {
 	}
 }
 
-func (r *resumer) serve(ctx context.Context, s *sender, c *circuit) error {
+func (r *resumer) serve(ctx context.Context, s *sender) error {
 	h := s.health
-	limit, after := h.wanted(time.Now(), c, s.slots.full())
-	if limit == 0 {
-		return nil
+	circuits, probes := h.circuits(time.Now())
+	for _, c := range circuits {
+		want := h.wanted(time.Now(), c, s.slots.vacancy(), probes > 0 || c == h.whole)
+		if want.limit == 0 {
+			continue
+		}
+		if want.probe {
+			probes--
+		}
+		n, last, err := r.resume(ctx, store.Snoozed{WaitsFor: c.label, After: want.after, Within: parkTime}, want.limit, s.slots.expect)
+		if err != nil {
+			return err
+		}
+		h.resumed(time.Now(), c, want, n, last)
 	}
-	n, last, err := r.resume(ctx, c.label, after, limit)
-	if err == nil {
-		h.resumed(time.Now(), c, limit, n, last)
-	}
-	return err
+	return nil
 }
 
-func (r *resumer) resume(ctx context.Context, label string, after time.Time, limit int) (n int, last time.Time, err error) {
-	which := store.Snoozed{Subscription: r.subscription, WaitsFor: label, Within: parkTime, After: after}
+// resume tells found of the messages before they can arrive.
+func (r *resumer) resume(ctx context.Context, which store.Snoozed, limit int, found func(ids []int64)) (n int, last time.Time, err error) {
+	which.Subscription = r.subscription
 	err = r.guest.Use(ctx, queryTimeout, func(ctx context.Context, pool *pgxpool.Pool) (err error) {
-		n, last, err = r.store.RunSnoozed(ctx, pool, which, limit, !r.config.NoNotify)
-		return err
+		var ids []int64
+		if ids, last, err = r.store.FindSnoozed(ctx, pool, which, limit); err != nil || len(ids) == 0 {
+			return err
+		}
+		n = len(ids)
+		found(ids)
+		return r.store.RunSnoozed(ctx, pool, which, ids, !r.config.NoNotify)
 	})
 	if err != nil {
-		return 0, after, fmt.Errorf("resume parked messages: %w", err)
+		return 0, which.After, fmt.Errorf("resume parked messages: %w", err)
+	}
+	if n > 0 {
+		r.guest.Wake(r.store, r.subscription)
 	}
 	return n, last, nil
 }
 
-// idle reports whether only destinations that are down have parked messages.
-func (r *resumer) idle() bool {
-	return r.started.Load() && !slices.ContainsFunc(r.senders, func(s *sender) bool { return s.health.owed() })
-}
-
-// circuits lists the circuits, after dropping those of topics that need none any more.
-func (h *health) circuits(now time.Time) []*circuit {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	maps.DeleteFunc(h.topics, func(_ string, c *circuit) bool {
-		return (!c.open && !c.owed()) || (!c.probing && now.Sub(c.parkedAt) > 2*parkTime)
-	})
-	return slices.AppendSeq([]*circuit{h.whole}, maps.Values(h.topics))
-}
-
-func (h *health) owed() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.whole.owed() || slices.ContainsFunc(slices.Collect(maps.Values(h.topics)), (*circuit).owed)
-}
-
-// owed reports whether the circuit is closed and may still have parked messages.
-func (c *circuit) owed() bool { return !c.open && c.parkedAt.After(c.sweep.cleanAt) }
-
-// wanted says how many of a circuit's parked messages to resume now, and from where.
-func (h *health) wanted(now time.Time, c *circuit, full bool) (limit int, after time.Time) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	s := &c.sweep
-	if c.open {
-		s.active = false
-		if c.probeDue(now) && !now.Before(c.nudgeAt) && !full {
-			c.nudgeAt = now.Add(time.Second) // in case another process gets the message
-			return 1, time.Time{}
-		}
-		return 0, time.Time{}
+// resuming lists the labels of the circuits that are closed, once what earlier runs parked has been resumed.
+func (r *resumer) resuming() (labels []string, known bool) {
+	for _, s := range r.senders {
+		labels = append(labels, s.health.closed()...)
 	}
-	// More would only be parked again, unless the destination has worked off the last batch.
-	if full && h.accepted-s.accepted < resumeBatch/2 {
-		return 0, time.Time{}
-	}
-	if !s.active {
-		if since := now.Sub(s.endedAt); since < sweepEvery && (!c.owed() || since < settleTime/8) {
-			return 0, time.Time{}
-		}
-		s.active, s.beganAt, s.after = true, now, time.Time{}
-	}
-	s.accepted = h.accepted
-	return resumeBatch, s.after
-}
-
-// resumed notes that n messages were found where wanted asked for limit.
-func (h *health) resumed(now time.Time, c *circuit, limit, n int, last time.Time) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	switch s := &c.sweep; {
-	case limit == 1 && n == 0:
-		// The latest has not been stored yet, or an operator has discarded them all.
-		c.nudgeAt = now.Add(min(now.Sub(c.parkedAt), sweepEvery))
-	case limit == 1:
-	case n == limit:
-		s.after = last
-	default:
-		s.active, s.endedAt, s.cleanAt = false, now, s.beganAt.Add(-settleTime)
-	}
+	slices.Sort(labels)
+	return labels, r.started.Load()
 }

@@ -70,6 +70,28 @@ func Unavailable(err error) error {
 	return &forwarding.OutageError{Err: err}
 }
 
+// destinationsOf checks the routes, and lists each destination once.
+func destinationsOf(routes []Route) ([]*Destination, error) {
+	if len(routes) == 0 {
+		return nil, errors.New("there are no routes, so every message would be a dead letter")
+	}
+	var destinations []*Destination
+	byName := map[string]*Destination{}
+	for i, r := range routes {
+		if err := r.validate(); err != nil {
+			return nil, fmt.Errorf("route %d (%q): %w", i+1, r.Match, err)
+		}
+		switch {
+		case r.To == nil, byName[r.To.Name] == r.To:
+		case byName[r.To.Name] != nil:
+			return nil, fmt.Errorf("two destinations are named %q: rename one, or share one pointer between the routes", r.To.Name)
+		default:
+			byName[r.To.Name], destinations = r.To, append(destinations, r.To)
+		}
+	}
+	return destinations, nil
+}
+
 func (r Route) validate() error {
 	switch {
 	case r.Match == "":

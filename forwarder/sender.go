@@ -29,12 +29,10 @@ type sender struct {
 	logger watermill.LoggerAdapter
 }
 
-func newSender(d Destination, config *Config, logger watermill.LoggerAdapter) *sender {
+func newSender(d Destination, config *Config, slots *slots, logger watermill.LoggerAdapter) *sender {
 	logger = logger.With(watermill.LogFields{"destination": d.Name})
 	s := &sender{
-		Destination: d, logger: logger,
-		slots:  newSlots(config.Subscriber.Concurrency),
-		health: newHealth(d.Name, config.ProbeInterval, logger),
+		Destination: d, logger: logger, slots: slots, health: newHealth(d.Name, config, logger),
 	}
 	s.Topic = cmp.Or(s.Topic, wire.Placeholder)
 	handler := d.Handler
@@ -50,13 +48,13 @@ func newSender(d Destination, config *Config, logger watermill.LoggerAdapter) *s
 
 // send returns nil if the destination has the message, and otherwise a verdict.
 func (s *sender) send(msg *message.Message, d *handling.Delivery) error {
-	switch err := s.slots.acquire(msg.Context(), d.Source.Stopping); {
-	case errors.Is(err, errStalled): // the destination may only be slow, so this is no reason to give up
-		return s.health.parkStalled(time.Now())
+	switch err := s.slots.acquire(msg.Context(), d.Row.ID, d.Source.Stopping); {
+	case errors.Is(err, errStalled), errors.Is(err, errBusy): // being slow is no reason to give up
+		return s.health.parkBusy(time.Now(), err)
 	case err != nil:
 		return err
 	}
-	defer s.slots.release()
+	defer s.slots.release(time.Now())
 	err := s.try(msg, d)
 	if s.GiveUpAfter > 0 && d.Queued > s.GiveUpAfter && kindOf(err) == handling.Snooze {
 		return outbox.Permanent(fmt.Errorf("gave up after %s: %w", s.GiveUpAfter, err))
@@ -74,26 +72,22 @@ func (s *sender) try(msg *message.Message, d *handling.Delivery) error {
 	if err != nil {
 		return err
 	}
-	judged := false
-	defer func() {
-		if !judged { // a panic too
-			s.health.abandon(a)
-		}
-	}()
+	defer s.health.abandon(a) // unless it has been judged; after a panic too
 
-	err = s.callInTime(ctx, msg)
-	_, outage := errors.AsType[*forwarding.OutageError](err)
-	switch kind := kindOf(err); {
-	case err == nil:
-		judged = true
+	if err = s.callInTime(msg, a); err == nil {
 		s.health.succeeded(a)
 		return nil
+	}
+	if refusal := s.health.refusal(a); refusal != nil {
+		return refusal
+	}
+	_, outage := errors.AsType[*forwarding.OutageError](err)
+	switch kind := kindOf(err); {
 	case errors.Is(context.Cause(ctx), context.Canceled), errors.Is(err, handling.ErrLeaseLost), s.Handler != nil && !outage:
 		return err
 	case kind == handling.Permanent, kind == handling.Unroutable, kind == handling.Snooze:
 		return fmt.Errorf("destination %q: %w", s.Name, err)
 	}
-	judged = true
 	verdict := s.health.fail(time.Now(), a, err)
 	if kindOf(verdict) == handling.Snooze { // which a Router does not log
 		s.logger.Error("A send failed, and will be repeated", err, watermill.LogFields{"topic": d.Row.Topic, "message_uuid": d.Row.UUID})
@@ -101,13 +95,18 @@ func (s *sender) try(msg *message.Message, d *handling.Delivery) error {
 	return verdict
 }
 
-func (s *sender) callInTime(ctx context.Context, msg *message.Message) error {
-	if s.Timeout > 0 {
-		bounded, cancel := context.WithTimeout(ctx, s.Timeout)
-		defer cancel()
-		msg.SetContext(bounded)
-		defer msg.SetContext(ctx)
+func (s *sender) callInTime(msg *message.Message, a *attempt) error {
+	ctx := msg.Context()
+	defer msg.SetContext(ctx)
+	if s.Publisher != nil {
+		ctx = forwarding.WithGate(ctx, func(p forwarding.Partition) bool { return s.health.enter(time.Now(), a, p) })
 	}
+	if s.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.Timeout)
+		defer cancel()
+	}
+	msg.SetContext(ctx)
 	_, err := s.call(msg)
 	return err
 }

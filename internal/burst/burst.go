@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -25,8 +26,9 @@ type Target struct {
 	Store *store.Store
 	Pool  *pgxpool.Pool
 	store.Backlog
-	// Quiet, if set, is false while the consumer itself may yet make messages due.
-	Quiet func() bool
+	// Resuming, if set, gives the Backlog's field of that name, in a fixed order. While it is not
+	// yet known, the wait goes on.
+	Resuming func() (labels []string, known bool)
 	// RefusePaused makes it an error that a paused subscription has messages to run.
 	RefusePaused bool
 }
@@ -48,8 +50,12 @@ func (t Target) Wait(ctx context.Context) error {
 }
 
 func (t Target) drained(ctx context.Context) (bool, error) {
-	quiet := func() bool { return t.Quiet == nil || t.Quiet() }
-	if !quiet() {
+	resuming := func() ([]string, bool) { return nil, true }
+	if t.Resuming != nil {
+		resuming = t.Resuming
+	}
+	var known bool
+	if t.Backlog.Resuming, known = resuming(); !known {
 		return false, nil
 	}
 	drained, held, err := t.Store.Drained(ctx, t.Pool, t.Backlog)
@@ -59,7 +65,8 @@ func (t Target) drained(ctx context.Context) (bool, error) {
 	case held && t.RefusePaused:
 		return false, errors.New("the subscription is paused: resume it to let its messages run")
 	}
-	return drained && quiet(), nil
+	now, _ := resuming()
+	return drained && slices.Equal(now, t.Backlog.Resuming), nil
 }
 
 // Run runs a consumer of the target, which closes running once it has subscribed, until Wait

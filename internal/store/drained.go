@@ -13,6 +13,8 @@ type Backlog struct {
 	Patterns []string
 	// UpTo, if set, is the id of the last message that counts.
 	UpTo *int64
+	// Resuming names what deliveries can wait for and yet count as due, since they are about to be.
+	Resuming []string
 }
 
 // One statement judges all the subscriptions, because a handler of one may publish to
@@ -27,6 +29,10 @@ const drainedQuery = `
 				select from @schema@.deliveries d
 				where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) in (false, true)
 				  and d.due_at <= statement_timestamp() and d.message_id + 0 <= bound)
+			or (cardinality($4::text[]) > 0 and exists (
+				select from @schema@.deliveries d
+				where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) in (false, true)
+				  and d.waits_for = any ($4::text[]) and d.message_id + 0 <= bound))
 			or (select m.id from @schema@.messages m
 				where m.id > s.last_id and m.id <= bound and @schema@.matches(s.pattern, m.topic) order by m.id limit 1) is not null
 			or exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1)) as busy
@@ -39,6 +45,6 @@ const drainedQuery = `
 // paused, or has only messages that are dead, not yet due, or behind one of those. held is
 // true if a paused one would have something.
 func (s *Store) Drained(ctx context.Context, pool *pgxpool.Pool, b Backlog) (drained, held bool, err error) {
-	err = s.ReadCommitted(ctx, pool, drainedQuery, []any{b.Group, append([]string{}, b.Patterns...), b.UpTo}, &drained, &held)
+	err = s.ReadCommitted(ctx, pool, drainedQuery, []any{b.Group, append([]string{}, b.Patterns...), b.UpTo, append([]string{}, b.Resuming...)}, &drained, &held)
 	return drained, held, err
 }

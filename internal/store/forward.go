@@ -20,10 +20,9 @@ type Snoozed struct {
 // What a worker of version 1 parked has the name in its error only.
 const waitsFor = `coalesce(starts_with(waits_for, $2::text), strpos(last_error, $2::text) > 0)`
 
-// RunSnoozed makes up to limit deliveries due now, earliest first. It returns their
-// number and the latest due time that they had.
-func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snoozed, limit int, notify bool) (int, time.Time, error) {
-	// The search may pass over many other rows, so it runs before the lock is taken.
+// FindSnoozed returns the ids of up to limit deliveries, those due first, and the latest due
+// time among them. It may pass over many other rows, and so takes no lock.
+func (s *Store) FindSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snoozed, limit int) (ids []int64, last time.Time, err error) {
 	const search = `
 		select coalesce(array_agg(message_id), '{}'), coalesce(max(due_at), now()), ` + PlainFormats + `
 		from (
@@ -34,6 +33,12 @@ func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooze
 			  and ` + waitsFor + `
 			order by due_at
 			limit $5::integer) found`
+	err = s.ReadCommitted(ctx, pool, search, []any{which.Subscription, which.WaitsFor, which.After, which.Within.Microseconds(), limit}, &ids, &last, nil)
+	return ids, last, err
+}
+
+// RunSnoozed makes due now those of the deliveries that are still snoozed.
+func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snoozed, ids []int64, notify bool) error {
 	const update = `
 		with subscription as (
 			select id, pattern from @schema@.subscriptions where id = $1::integer for no key update
@@ -44,16 +49,7 @@ func (s *Store) RunSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooze
 			returning 1
 		)
 		select @schema@.wake((select pattern from subscription)) from (select from changed limit 1) one where $4::boolean`
-
-	var (
-		ids  []int64
-		last time.Time
-	)
-	err := s.ReadCommitted(ctx, pool, search, []any{which.Subscription, which.WaitsFor, which.After, which.Within.Microseconds(), limit}, &ids, &last, nil)
-	if err == nil && len(ids) > 0 {
-		err = s.ReadCommitted(ctx, pool, update, []any{which.Subscription, which.WaitsFor, ids, notify})
-	}
-	return len(ids), last, err
+	return s.ReadCommitted(ctx, pool, update, []any{which.Subscription, which.WaitsFor, ids, notify})
 }
 
 // NewestMessage returns the highest id of a committed message, or 0.

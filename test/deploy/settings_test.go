@@ -105,7 +105,7 @@ func TestBytesAndTimesAreTheSameUnderUnusualSettings(t *testing.T) {
 			t.Run("a forwarder", func(t *testing.T) {
 				st, err := store.New("")
 				require.NoError(t, err)
-				_, last, err := st.RunSnoozed(t.Context(), pool, store.Snoozed{}, 1, false)
+				_, last, err := st.FindSnoozed(t.Context(), pool, store.Snoozed{}, 1)
 				require.NoError(t, err)
 				assert.True(t, last.After(testdb.Value[time.Time](db, `select max(applied_at) from outbox.outbox_migrations`)))
 			})

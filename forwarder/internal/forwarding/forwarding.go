@@ -23,6 +23,8 @@ type OutageError struct {
 	Err error
 	// TopicOnly means that the destination answers, but refuses this topic for now.
 	TopicOnly bool
+	// Partition narrows TopicOnly to one partition, which the send has entered.
+	Partition *Partition
 	// Down means that the destination says it takes no messages, so no more need to fail.
 	Down bool
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/store"
 )
 
 // Guest uses a hub's connections for a loop that is no subscription, so that handlers which use
@@ -30,6 +32,18 @@ func (g Guest) Use(ctx context.Context, timeout time.Duration, use func(context.
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return use(ctx, g.hub.pool)
+}
+
+// Wake tells a subscription's workers on this hub that the guest has made work due. It
+// reaches them sooner than a notification, and also if they do not listen.
+func (g Guest) Wake(st *store.Store, subscription int32) {
+	registry.Lock()
+	defer registry.Unlock()
+	if in := g.hub.installations[st.Name()]; in != nil {
+		for _, m := range in.bySubscription[subscription] {
+			signal(m.wake)
+		}
+	}
 }
 
 // Leave ends the visit.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,12 +51,14 @@ type hub struct {
 
 // installation is what a hub's members in one schema share.
 type installation struct {
-	hub      *hub
-	store    *store.Store
-	members  atomic.Int64
-	looks    *queue[int32, Sighting]
-	renewals *queue[store.Renewal, bool]
-	stop     context.CancelFunc
+	hub     *hub
+	store   *store.Store
+	members atomic.Int64
+	// bySubscription is guarded by the registry's lock.
+	bySubscription map[int32][]*Member
+	looks          *queue[int32, Sighting]
+	renewals       *queue[store.Renewal, bool]
+	stop           context.CancelFunc
 }
 
 func acquire(origin *pgxpool.Pool, logger watermill.LoggerAdapter) (*hub, error) {
@@ -113,19 +116,25 @@ func (h *hub) add(m *Member, interest Interest) {
 	if in == nil {
 		ctx, stop := context.WithCancel(context.Background())
 		in = &installation{hub: h, store: interest.Store, looks: newQueue[int32, Sighting](), renewals: newQueue[store.Renewal, bool](), stop: stop}
+		in.bySubscription = map[int32][]*Member{}
 		h.installations[interest.Store.Name()] = in
 		h.chores.Go(func() { in.runLookout(ctx) })
 		h.chores.Go(func() { in.runRenewer(ctx) })
 		h.chores.Go(func() { in.runJanitor(ctx, interest.Logger) })
 	}
 	in.members.Add(1)
+	in.bySubscription[m.subscription.ID] = append(in.bySubscription[m.subscription.ID], m)
 	m.installation = in
 }
 
 func (h *hub) remove(m *Member) {
 	registry.Lock()
 	defer registry.Unlock()
-	if in := m.installation; in.members.Add(-1) == 0 {
+	in, id := m.installation, m.subscription.ID
+	if in.bySubscription[id] = slices.DeleteFunc(in.bySubscription[id], func(other *Member) bool { return other == m }); len(in.bySubscription[id]) == 0 {
+		delete(in.bySubscription, id)
+	}
+	if in.members.Add(-1) == 0 {
 		in.stop()
 		delete(h.installations, in.store.Name())
 	}
