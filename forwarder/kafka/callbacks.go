@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"time"
 
@@ -11,19 +10,12 @@ import (
 	"github.com/watermill-outbox/outbox/forwarder/internal/guard"
 )
 
-// guardCallbacks keeps a panic in the settings' callbacks from ending the process. Sarama
-// guards only its interceptors, and its PanicHandler is global and leaves sends hanging.
+// guardCallbacks keeps a panic in the settings' callbacks from ending the process. Sarama's
+// PanicHandler is global and leaves sends hanging.
 func guardCallbacks(s *sarama.Config, g guard.Guard) {
 	s.Net.TLS.Config = g.TLS(s.Net.TLS.Config)
 	if s.Net.Proxy.Dialer != nil {
 		s.Net.Proxy.Dialer = dialer{g, s.Net.Proxy.Dialer.Dial}
-	}
-	if construct := s.Producer.Partitioner; construct != nil {
-		s.Producer.Partitioner = func(topic string) sarama.Partitioner {
-			p := &partitioner{guard: g}
-			p.construct(construct, topic)
-			return p
-		}
 	}
 	guardBackoff(g, "Metadata.Retry.BackoffFunc", &s.Metadata.Retry.BackoffFunc, s.Metadata.Retry.Backoff)
 	guardBackoff(g, "Producer.Retry.BackoffFunc", &s.Producer.Retry.BackoffFunc, s.Producer.Retry.Backoff)
@@ -101,50 +93,4 @@ func (c *guardedSCRAM) Step(challenge string) (response string, err error) {
 func (c *guardedSCRAM) Done() bool {
 	defer c.guard.Recover(scramName, &c.err)
 	return c.client.Done()
-}
-
-// errUnplaced marks a panic in a partitioner, which one record alone may cause.
-var errUnplaced = errors.New("no partition was chosen")
-
-// partitioner serves one topic, on one goroutine.
-type partitioner struct {
-	guard guard.Guard
-	inner sarama.Partitioner
-	err   error // of its constructor
-}
-
-const partitionerName = "Producer.Partitioner"
-
-func (p *partitioner) construct(construct sarama.PartitionerConstructor, topic string) {
-	defer p.guard.Recover(partitionerName, &p.err)
-	p.inner = construct(topic)
-}
-
-func (p *partitioner) Partition(record *sarama.ProducerMessage, partitions int32) (int32, error) {
-	if p.err != nil {
-		return 0, p.err
-	}
-	choice, err := p.choose(record, partitions)
-	if _, panicked := errors.AsType[*guard.PanicError](err); panicked {
-		err = fmt.Errorf("%w: %w", errUnplaced, err)
-	}
-	return choice, err
-}
-
-func (p *partitioner) choose(record *sarama.ProducerMessage, partitions int32) (choice int32, err error) {
-	defer p.guard.Recover(partitionerName, &err)
-	return p.inner.Partition(record, partitions)
-}
-
-// RequiresConsistency is true when in doubt, which keeps a key on its partition.
-func (p *partitioner) RequiresConsistency() bool {
-	return p.err != nil || guard.Or(p.guard, partitionerName, true, func() bool { return p.inner.RequiresConsistency() })
-}
-
-func (p *partitioner) MessageRequiresConsistency(record *sarama.ProducerMessage) bool {
-	dynamic, ok := p.inner.(sarama.DynamicConsistencyPartitioner)
-	if !ok {
-		return p.RequiresConsistency()
-	}
-	return guard.Or(p.guard, partitionerName, true, func() bool { return dynamic.MessageRequiresConsistency(record) })
 }

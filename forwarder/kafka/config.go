@@ -29,6 +29,18 @@ type Config struct {
 	// them. A change moves keys between partitions, and breaks their order once.
 	JavaPartitioning bool
 
+	// UUIDHeader names the header that carries a message's UUID. The default is
+	// "_watermill_message_uuid", where watermill-kafka looks for it. Debezium's is "id".
+	UUIDHeader string
+
+	// Tombstones sends an empty payload as a null value, which deletes its key from a
+	// compacted topic. By default it is an empty value.
+	Tombstones bool
+
+	// ExistingTopicsOnly never asks a broker to create a topic. By default one with
+	// auto.create.topics.enable, which is Kafka's default, creates any that is missing.
+	ExistingTopicsOnly bool
+
 	// MaxMessageBytes is the largest record, key and headers included. A larger one is a
 	// permanent error. The default is 1 MiB, as a broker's is.
 	MaxMessageBytes int
@@ -63,7 +75,7 @@ func (c Config) sarama(logger watermill.LoggerAdapter) (*sarama.Config, error) {
 	s.Net.DialTimeout, s.Net.ReadTimeout, s.Net.WriteTimeout, s.Metadata.Timeout = timeout, timeout, timeout, timeout
 	s.Net.TLS.Enable, s.Net.TLS.Config = c.TLS != nil, c.TLS
 	s.Net.MaxOpenRequests = 1
-	s.Metadata.Full = false
+	s.Metadata.Full, s.Metadata.AllowAutoTopicCreation = false, !c.ExistingTopicsOnly
 	s.Metadata.Retry.Backoff = 100 * time.Millisecond
 	// These tries fetch the producer's id. The default of 50 would make each probe of a
 	// cluster that is down take five seconds.

@@ -1,36 +1,34 @@
-// Package kafka is the Kafka destination for package forwarder, built on watermill-kafka.
+// Package kafka is the Kafka destination for package forwarder, built on Sarama.
 //
-// Records are in that library's format, so its subscriber reads them as they were
+// Records are in watermill-kafka's format, so its subscriber reads them as they were
 // published. The ordering key is the record key, and messages without one spread over
-// the partitions.
+// the partitions. A partition or topic that is unavailable holds back only its own keys.
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
-	"sync"
 
-	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
-	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
+	"github.com/watermill-outbox/outbox/forwarder/internal/guard"
+	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
+
+const watermillUUIDHeader = "_watermill_message_uuid"
 
 // Publisher writes messages to Kafka. It is safe for concurrent use, and concurrent calls
 // share requests.
 type Publisher struct {
-	shared *line
-	// alone carries one record at a time. A broker refuses a whole batch over one record,
-	// or over their sum, so only a refusal here is the record's fault.
-	alone   *line
-	aloneMu sync.Mutex
+	format format
+	line   *line
 }
 
 // New returns a Publisher for the cluster behind the brokers, each a host:port. It
@@ -49,11 +47,15 @@ func New(brokers []string, config Config, logger watermill.LoggerAdapter) (*Publ
 	if err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
+	g := guard.Guard{Logger: logger}
 	brokers = slices.Clone(brokers)
-	connect := func() (*wmkafka.Publisher, error) {
-		return wmkafka.NewPublisher(wmkafka.PublisherConfig{Brokers: brokers, Marshaler: marshaler{}, OverwriteSaramaConfig: settings}, logger)
-	}
-	return &Publisher{shared: &line{connect: connect}, alone: &line{connect: connect}}, nil
+	return &Publisher{
+		format: format{
+			uuidHeader: cmp.Or(config.UUIDHeader, watermillUUIDHeader), tombstones: config.Tombstones,
+			maxBytes: settings.Producer.MaxMessageBytes, interceptors: settings.Producer.Interceptors, guard: g,
+		},
+		line: &line{connect: func() (*producer, error) { return connect(brokers, *settings, g) }},
+	}, nil
 }
 
 // Publish writes the messages one after another, and stops at the first that Kafka has not
@@ -65,67 +67,26 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 		return outbox.Permanent(fmt.Errorf("kafka: topic %q is not 1 to 249 ASCII letters, digits, dots, underscores and hyphens", topic))
 	}
 	for _, msg := range messages {
-		err := p.shared.send(topic, msg)
-		if refusesRecord(err) {
-			p.aloneMu.Lock()
-			err = p.alone.send(topic, msg)
-			p.aloneMu.Unlock()
-		}
-		if err != nil {
-			return judge(fmt.Errorf("kafka: %w", err))
+		if err := p.publish(topic, msg); err != nil {
+			return fmt.Errorf("kafka: %w", err)
 		}
 	}
 	return nil
+}
+
+func (p *Publisher) publish(topic string, msg *message.Message) error {
+	record, err := p.format.record(topic, msg)
+	if err != nil {
+		return err
+	}
+	ctx, release := handling.ForPublish(msg.Context())
+	defer release()
+	return p.line.send(ctx, record)
 }
 
 // Close waits for the sends in progress, and closes the connections. It may be called
 // many times.
 func (p *Publisher) Close() error {
-	p.shared.close()
-	p.alone.close()
+	p.line.close()
 	return nil
-}
-
-func judge(err error) error {
-	if refusesRecord(err) || neverSent(err) || errors.Is(err, sarama.ErrInvalidTopic) {
-		return outbox.Permanent(err)
-	}
-	if errors.Is(err, errUnplaced) {
-		return err
-	}
-	return &forwarding.OutageError{Err: err, TopicOnly: isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrTopicAuthorizationFailed)}
-}
-
-func refusesRecord(err error) bool {
-	return isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge, sarama.ErrInvalidRecord)
-}
-
-// neverSent reports whether the producer itself refused the record. That is how Sarama
-// reports one over MaxMessageBytes: the settings themselves were checked by New.
-func neverSent(err error) bool {
-	_, refused := errors.AsType[sarama.ConfigurationError](err)
-	return (refused && !errors.Is(err, errNotConnected)) || errors.Is(err, errReserved)
-}
-
-func isAny(err error, targets ...error) bool {
-	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
-}
-
-var errReserved = errors.New("metadata " + wmkafka.UUIDHeaderKey + " is reserved for the message's UUID")
-
-type marshaler struct{}
-
-func (marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
-	plain := &message.Message{UUID: msg.UUID, Metadata: forwarding.Metadata(msg), Payload: msg.Payload}
-	if _, ok := plain.Metadata[wmkafka.UUIDHeaderKey]; ok {
-		return nil, errReserved
-	}
-	if plain.Payload == nil {
-		plain.Payload = []byte{} // a null value would delete its key from a compacted topic
-	}
-	record, err := wmkafka.DefaultMarshaler{}.Marshal(topic, plain)
-	if key := wire.OriginOf(msg).Key; err == nil && key != "" {
-		record.Key = sarama.StringEncoder(key)
-	}
-	return record, err
 }

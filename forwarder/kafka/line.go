@@ -6,93 +6,87 @@ import (
 	"fmt"
 	"sync"
 
-	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
-	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/IBM/sarama"
 
-	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 )
 
-// line sends through a producer that it makes on demand and replaces after a failure. A
-// producer that has failed refuses a topic for ten seconds, whether or not the cluster is
-// back, and its sequence numbers may no longer agree with the brokers'.
+// line sends through a producer that it makes on demand, and replaces only when the cluster
+// cannot be reached. What answers next may be a new cluster, in which the id is another's.
 type line struct {
-	connect func() (*wmkafka.Publisher, error)
+	connect func() (*producer, error)
 
 	mu      sync.Mutex
-	current *producer
+	current *connection
 	closed  bool
 	closing sync.WaitGroup
 }
 
-var errNotConnected = errors.New("not connected")
-
-type producer struct {
-	ready     chan struct{} // closed once publisher and err are set
-	publisher *wmkafka.Publisher
-	err       error
-	users     sync.WaitGroup
+type connection struct {
+	ready    chan struct{} // closed once producer and err are set
+	producer *producer
+	err      error
+	users    sync.WaitGroup
 }
 
-func (l *line) send(topic string, msg *message.Message) error {
-	p, err := l.join()
+func (l *line) send(ctx context.Context, record *sarama.ProducerMessage) error {
+	c, err := l.join()
 	if err != nil {
-		return err
+		return &forwarding.OutageError{Err: err}
 	}
-	defer p.users.Done()
+	defer c.users.Done()
 
-	ctx, release := handling.ForPublish(msg.Context())
-	defer release()
 	select {
-	case <-p.ready:
+	case <-c.ready:
 	case <-ctx.Done():
 	}
 	if ctx.Err() != nil {
-		return context.Cause(ctx)
+		return &forwarding.OutageError{Err: context.Cause(ctx)}
 	}
-	if p.err != nil {
-		err = fmt.Errorf("%w: %w", errNotConnected, p.err)
+	if c.err != nil {
+		err = &forwarding.OutageError{Err: fmt.Errorf("not connected: %w", c.err)}
 	} else {
-		err = p.publisher.Publish(topic, msg)
+		err = c.producer.send(ctx, record)
 	}
-	if err != nil && !neverSent(err) {
+	if ofCluster(err) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.retire(p)
+		l.retire(c)
 	}
 	return err
 }
 
-// join returns the current producer, with the caller counted among its users.
-func (l *line) join() (*producer, error) {
+// join returns the current connection, with the caller counted among its users.
+func (l *line) join() (*connection, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return nil, errors.New("the publisher is closed")
 	}
 	if l.current == nil {
-		p := &producer{ready: make(chan struct{})}
+		c := &connection{ready: make(chan struct{})}
 		go func() {
-			defer close(p.ready)
-			p.publisher, p.err = l.connect()
+			defer close(c.ready)
+			c.producer, c.err = l.connect()
 		}()
-		l.current = p
+		l.current = c
 	}
 	l.current.users.Add(1)
 	return l.current, nil
 }
 
-// retire closes p once its users are done, unless it is retired already. The caller
+// retire closes c once its users are done, unless it is retired already. The caller
 // holds l.mu.
-func (l *line) retire(p *producer) {
-	if p == nil || p != l.current {
+func (l *line) retire(c *connection) {
+	if c == nil || c != l.current {
 		return
 	}
 	l.current = nil
 	l.closing.Go(func() {
-		<-p.ready
-		p.users.Wait()
-		if p.err == nil {
-			_ = p.publisher.Close() // it has nothing left to flush
+		<-c.ready
+		c.users.Wait()
+		if c.err == nil {
+			c.producer.close()
 		}
 	})
 }

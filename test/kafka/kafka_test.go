@@ -122,7 +122,7 @@ func TestBadInput(t *testing.T) {
 	msg.Metadata.Set(wmkafka.UUIDHeaderKey, "other")
 	assert.True(t, outbox.IsPermanent(p.Publish(topic, msg)))
 	require.NoError(t, p.Close())
-	assert.ErrorContains(t, p.Publish(topic, msg), "closed")
+	assert.ErrorContains(t, p.Publish(topic, message.NewMessage("id", nil)), "closed")
 }
 
 func TestAReturnedMessageIsSentUnderTimeout(t *testing.T) {
