@@ -72,7 +72,7 @@ func (r *resumer) run(ctx context.Context) {
 		if !r.started.Load() {
 			var n int
 			// The end of the search stays put, or it would chase what this run parks again.
-			n, after, err = r.resume(ctx, store.Snoozed{WaitsFor: parkedLabel, After: after, Within: parkTime - time.Since(began)}, resumeBatch, func([]int64) {})
+			n, after, err = r.resume(ctx, store.Snoozed{WaitsFor: parkedLabel, After: after, Within: parkTime - time.Since(began)}, resumeBatch, nil)
 			r.started.Store(err == nil && n < resumeBatch)
 		}
 		for _, s := range r.senders {
@@ -92,14 +92,19 @@ func (r *resumer) serve(ctx context.Context, s *sender) error {
 	h := s.health
 	circuits, probes := h.circuits(time.Now())
 	for _, c := range circuits {
-		want := h.wanted(time.Now(), c, s.slots.vacancy(), probes > 0 || c == h.whole)
+		v := s.slots.vacancy()
+		want := h.wanted(time.Now(), c, v, probes > 0 || c == h.whole)
 		if want.limit == 0 {
 			continue
 		}
 		if want.probe {
 			probes--
 		}
-		n, last, err := r.resume(ctx, store.Snoozed{WaitsFor: c.label, After: want.after, Within: parkTime}, want.limit, s.slots.expect)
+		var line *slots
+		if v.slow {
+			line = s.slots
+		}
+		n, last, err := r.resume(ctx, store.Snoozed{WaitsFor: c.label, After: want.after, Within: parkTime}, want.limit, line)
 		if err != nil {
 			return err
 		}
@@ -108,17 +113,18 @@ func (r *resumer) serve(ctx context.Context, s *sender) error {
 	return nil
 }
 
-// resume tells found of the messages before they can arrive.
-func (r *resumer) resume(ctx context.Context, which store.Snoozed, limit int, found func(ids []int64)) (n int, last time.Time, err error) {
+// resume makes messages due. If they are for a line here, it keeps their places, and wakes no other process.
+func (r *resumer) resume(ctx context.Context, which store.Snoozed, limit int, line *slots) (n int, last time.Time, err error) {
 	which.Subscription = r.subscription
 	err = r.guest.Use(ctx, queryTimeout, func(ctx context.Context, pool *pgxpool.Pool) (err error) {
 		var ids []int64
 		if ids, last, err = r.store.FindSnoozed(ctx, pool, which, limit); err != nil || len(ids) == 0 {
 			return err
 		}
-		n = len(ids)
-		found(ids)
-		return r.store.RunSnoozed(ctx, pool, which, ids, !r.config.NoNotify)
+		if n = len(ids); line != nil {
+			line.keep(n)
+		}
+		return r.store.RunSnoozed(ctx, pool, which, ids, !r.config.NoNotify && line == nil)
 	})
 	if err != nil {
 		return 0, which.After, fmt.Errorf("resume parked messages: %w", err)

@@ -3,7 +3,6 @@ package forwarder
 import (
 	"context"
 	"errors"
-	"maps"
 	"sync"
 	"time"
 
@@ -18,8 +17,8 @@ const (
 	// stallTime how long before it counts as hanging.
 	slowAfter = 100 * time.Millisecond
 	stallTime = time.Second
-	// arrivalTime is how long a resumed message is expected. Another process may get it.
-	arrivalTime = 250 * time.Millisecond
+	// minArrival is the least time that a resumed message gets to arrive.
+	minArrival = 20 * time.Millisecond
 )
 
 var (
@@ -37,24 +36,49 @@ type slots struct {
 	hungry chan<- struct{}
 
 	mu       sync.Mutex
-	movedAt  time.Time           // when a slot was last taken or freed
-	sendTime time.Duration       // a moving average
-	expected map[int64]time.Time // when those messages were resumed that have yet to arrive
+	movedAt  time.Time     // when a slot was last taken or freed
+	sendTime time.Duration // a moving average
+	// A message is senior if its id is at most that of the newest that was turned away.
+	newestRefused int64
+	// Places are kept for messages that have been resumed, until they arrive or are overdue.
+	kept      int
+	keptUntil time.Time
 }
 
 func newSlots(n, line int, hungry chan<- struct{}) *slots {
-	return &slots{
-		sending: make(chan struct{}, n), admitted: make(chan struct{}, n+line), hungry: hungry,
-		movedAt: time.Now(), expected: map[int64]time.Time{},
-	}
+	return &slots{sending: make(chan struct{}, n), admitted: make(chan struct{}, n+line), hungry: hungry, movedAt: time.Now()}
 }
 
 // acquire waits for a slot, or returns errBusy or errStalled if the message should be parked.
 func (s *slots) acquire(ctx context.Context, id int64, stopping <-chan struct{}) error {
-	// The back half of a slow destination's line is for parked messages, or new ones could starve them.
-	if resumed := s.arrived(id); !resumed && s.slow() && 2*(cap(s.admitted)-len(s.admitted)-1) < s.line() {
-		return errBusy
+	err := errBusy
+	if s.mayQueue(id) {
+		err = s.queue(ctx, stopping)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.movedAt = time.Now()
+	} else {
+		s.newestRefused = max(s.newestRefused, id)
+	}
+	return err
+}
+
+// mayQueue leaves the back half of a slow destination's line to senior messages, which
+// new ones could otherwise starve.
+func (s *slots) mayQueue(id int64) bool {
+	slow := s.slow()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if id <= s.newestRefused {
+		s.kept = max(s.kept-1, 0)
+		return true
+	}
+	return !slow || 2*(s.free()-1) >= s.line()
+}
+
+func (s *slots) queue(ctx context.Context, stopping <-chan struct{}) error {
 	err := take(ctx, stopping, s.admitted, errBusy, func() time.Duration {
 		if s.slow() {
 			return 0
@@ -64,14 +88,10 @@ func (s *slots) acquire(ctx context.Context, id int64, stopping <-chan struct{})
 	if err != nil {
 		return err
 	}
-	if err := take(ctx, stopping, s.sending, errStalled, s.untilStalled); err != nil {
+	if err = take(ctx, stopping, s.sending, errStalled, s.untilStalled); err != nil {
 		<-s.admitted
-		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.movedAt = time.Now()
-	return nil
+	return err
 }
 
 // take waits for a place for as long as patience gives it more time.
@@ -109,7 +129,7 @@ func (s *slots) release(acquired time.Time) {
 	s.mu.Unlock()
 	<-s.sending
 	<-s.admitted
-	if s.slow() && 2*(cap(s.admitted)-len(s.admitted)) >= s.line() {
+	if v := s.vacancy(); v.slow && 2*v.free >= s.line() {
 		select {
 		case s.hungry <- struct{}{}:
 		default:
@@ -144,23 +164,20 @@ func (s *slots) untilStalled() time.Duration {
 	return max(stallTime, 2*s.sendTime) - still
 }
 
-// expect notes that messages have been resumed.
-func (s *slots) expect(ids []int64) {
+// keep holds places for n resumed messages. Another process may get them, so they are overdue
+// by the time that the line would have run dry.
+func (s *slots) keep(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	for _, id := range ids {
-		s.expected[id] = now
-	}
+	s.kept, s.keptUntil = s.kept+n, time.Now().Add(min(max(s.sendTime, minArrival), stallTime))
 }
 
-// arrived reports whether a message was expected.
-func (s *slots) arrived(id int64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	_, was := s.expected[id]
-	delete(s.expected, id)
-	return was
+// free counts the places that are neither taken nor kept. The caller holds s.mu.
+func (s *slots) free() int {
+	if s.kept > 0 && time.Now().After(s.keptUntil) {
+		s.kept = 0
+	}
+	return max(cap(s.admitted)-len(s.admitted)-s.kept, 0)
 }
 
 // vacancy is what a destination could take now.
@@ -170,14 +187,12 @@ type vacancy struct {
 	free int // messages that a slow one would not park again
 }
 
-// vacancy also forgets the resumed messages that are overdue.
 func (s *slots) vacancy() vacancy {
-	v, stalled, now := vacancy{full: len(s.sending) == cap(s.sending), slow: s.slow()}, s.untilStalled() <= 0, time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	maps.DeleteFunc(s.expected, func(_ int64, at time.Time) bool { return now.Sub(at) > arrivalTime })
-	if !stalled {
-		v.free = max(cap(s.admitted)-len(s.admitted)-len(s.expected), 0)
+	v := vacancy{full: len(s.sending) == cap(s.sending), slow: s.slow()}
+	if s.untilStalled() > 0 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		v.free = s.free()
 	}
 	return v
 }

@@ -81,3 +81,26 @@ func TestAMissingTopicHoldsUpNoOther(t *testing.T) {
 	assert.Empty(t, forwardtest.DeadLetters(db))
 	read(t, cluster.Brokers, "missing", 200)
 }
+
+func TestASickPartitionHoldsBackOnlyItsKeys(t *testing.T) {
+	t.Parallel()
+	db, cluster := testdb.New(t), kafkatest.Start(t, kfake.SeedTopics(3, "t"))
+	inits := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Observe: true, Count: -1})
+	sick := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "t", Partitions: []int32{2}, Err: kerr.NotEnoughReplicas, Count: -1})
+	db.Exec(`select outbox.publish('t', '', key => case when i % 4 > 0 then i::text end) from generate_series(1, 200) i`)
+	forward(t, db, cluster.Brokers, "")
+	db.Await(`select bool_and(coalesce(waits_for like '%accepts partition 2 of topic "t"', false)) from outbox.deliveries
+		having not exists (select from outbox.subscriptions s, outbox.messages m where not outbox.admitted(s, m.id, m.xid))`)
+	parked := testdb.Column[string](db, `select lane from outbox.deliveries`)
+
+	sick.Remove()
+	db.AwaitDrained()
+	var late []string
+	for _, record := range read(t, cluster.Brokers, "t", 200) {
+		if record.Partition == 2 {
+			late = append(late, string(record.Key))
+		}
+	}
+	assert.ElementsMatch(t, late, parked)
+	assert.Equal(t, 1, inits.Hits())
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/watermill-outbox/outbox/test/internal/kafkatest"
@@ -98,7 +99,12 @@ func newPublisher(t *testing.T, brokers []string, config kafka.Config) *kafka.Pu
 // forward allows each message one attempt, so any that is spent shows as a dead letter.
 func forward(t *testing.T, db *testdb.DB, brokers []string, topic string) {
 	t.Helper()
-	d := forwarder.Destination{Publisher: newPublisher(t, brokers, kafka.Config{}), Topic: topic}
+	forwardWith(t, db, newPublisher(t, brokers, kafka.Config{}), topic)
+}
+
+func forwardWith(t *testing.T, db *testdb.DB, p *kafka.Publisher, topic string) {
+	t.Helper()
+	d := forwarder.Destination{Publisher: p, Topic: topic}
 	forwardtest.Run(t, db, forwardtest.AllTo(d), forwarder.Config{Retry: retrymw.Config{MaxAttempts: 1}})
 }
 
@@ -109,4 +115,33 @@ func read(t *testing.T, brokers []string, topic string, n int) (records []*kgo.R
 		return len(records) < n
 	})
 	return records
+}
+
+// requireKeyOrder reads until each of the keys has had the values 1 to rounds, first arrivals
+// in that order. It returns the number of repeats among them.
+func requireKeyOrder(t *testing.T, brokers []string, topic string, keys, rounds int) (repeats int) {
+	t.Helper()
+	reached, missing := map[string]int{}, keys*rounds
+	kafkatest.Read(t, brokers, topic, func(r *kgo.Record) bool {
+		key := string(r.Key)
+		switch round, _ := strconv.Atoi(string(r.Value)); {
+		case round == reached[key]+1:
+			reached[key], missing = round, missing-1
+		case round >= 1 && round <= reached[key]:
+			repeats++
+		default:
+			require.FailNow(t, "out of order", "key %s has %q after %d", key, r.Value, reached[key])
+		}
+		return missing > 0
+	})
+	require.Len(t, reached, keys)
+	return repeats
+}
+
+func producerIDs(records []*kgo.Record) map[int64]bool {
+	ids := map[int64]bool{}
+	for _, record := range records {
+		ids[record.ProducerID] = true
+	}
+	return ids
 }
