@@ -27,7 +27,7 @@ const watermillUUIDHeader = "_watermill_message_uuid"
 // Publisher writes messages to Kafka. It is safe for concurrent use, and concurrent calls
 // share requests.
 type Publisher struct {
-	format format
+	format *format
 	line   *line
 }
 
@@ -50,7 +50,7 @@ func New(brokers []string, config Config, logger watermill.LoggerAdapter) (*Publ
 	g := guard.Guard{Logger: logger}
 	brokers = slices.Clone(brokers)
 	return &Publisher{
-		format: format{
+		format: &format{
 			uuidHeader: cmp.Or(config.UUIDHeader, watermillUUIDHeader), tombstones: config.Tombstones,
 			maxBytes: settings.Producer.MaxMessageBytes, interceptors: settings.Producer.Interceptors, guard: g,
 		},

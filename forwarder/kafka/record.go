@@ -25,7 +25,7 @@ type format struct {
 	guard        guard.Guard
 }
 
-func (f format) record(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
+func (f *format) record(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
 	metadata := forwarding.Metadata(msg)
 	if _, taken := metadata[f.uuidHeader]; taken {
 		return nil, outbox.Permanent(fmt.Errorf("metadata %s is reserved for the message's UUID", f.uuidHeader))
@@ -53,7 +53,7 @@ func (f format) record(topic string, msg *message.Message) (*sarama.ProducerMess
 	return record, nil
 }
 
-func (f format) intercept(interceptor sarama.ProducerInterceptor, record *sarama.ProducerMessage) {
+func (f *format) intercept(interceptor sarama.ProducerInterceptor, record *sarama.ProducerMessage) {
 	defer f.guard.Recover("Producer.Interceptors", nil)
 	interceptor.OnSend(record)
 }
