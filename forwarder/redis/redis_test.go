@@ -4,8 +4,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
@@ -157,14 +155,8 @@ func TestMaxLen(t *testing.T) {
 func TestTLSAndPasswords(t *testing.T) {
 	t.Parallel()
 	cert := forwardtest.NewCertificate(t)
-	dir, err := localserver.TempDir()
-	require.NoError(t, err)
-	defer func() { assert.NoError(t, os.RemoveAll(dir)) }()
-	pem := filepath.Join(dir, "server.pem")
-	require.NoError(t, os.WriteFile(pem, append(cert.CertPEM, cert.KeyPEM...), 0o644))
-	port, err := localserver.FreePort()
-	require.NoError(t, err)
-	forwardtest.StartRedis(t, "--requirepass", "hunter/2", "--tls-port", strconv.Itoa(port), "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no")
+	port := freePort(t)
+	forwardtest.StartRedis(t, append(tlsArgs(writePEM(t, cert), port), "--requirepass", "hunter/2")...)
 
 	publish := func(credentials string, config redis.Config) error {
 		return newPublisher(t, fmt.Sprintf("rediss://%s127.0.0.1:%d", credentials, port), config).Publish("t", message.NewMessage("id", nil))
@@ -172,7 +164,7 @@ func TestTLSAndPasswords(t *testing.T) {
 	assert.NoError(t, publish(":hunter%2F2@", redis.Config{TLS: cert.Client}))
 	assert.NoError(t, publish("", redis.Config{TLS: cert.Client, Password: "hunter/2"}))
 	assert.ErrorContains(t, publish(":hunter%2F2@", redis.Config{}), "certificate")
-	err = publish(":hunter3@", redis.Config{TLS: cert.Client})
+	err := publish(":hunter3@", redis.Config{TLS: cert.Client})
 	require.ErrorContains(t, err, "WRONGPASS")
 	assert.False(t, outbox.IsPermanent(err))
 	assert.NotContains(t, err.Error(), "hunter")
