@@ -14,7 +14,8 @@ func (p *parser) redis(m *mapping, timeout time.Duration) opener {
 	url := m.text("url")
 	config := redis.Config{
 		MaxLen: int64(m.number("maxlen")), Username: m.text("username"), Password: m.text("password"),
-		TLS: m.tls(), Timeout: timeout,
+		SentinelUsername: m.text("sentinel_username"), SentinelPassword: m.text("sentinel_password"),
+		WaitReplicas: m.number("wait_replicas"), TLS: m.tls(), Timeout: timeout,
 	}
 	return func(l watermill.LoggerAdapter) (message.Publisher, error) { return redis.New(url, config, l) }
 }
