@@ -59,7 +59,7 @@ func (r *rig) rateOf(a *answering, topic string, n int, key string) float64 {
 	return float64(n) / time.Since(began).Seconds()
 }
 
-var backlogKeys = []struct{ name, key string }{{"none", "null"}, {"1000", "'slow' || n % 1000"}, {"each", "'slow' || n"}}
+var backlogKeys = []struct{ name, key string }{{"none", "''"}, {"1000", "'slow' || n % 1000"}, {"each", "'slow' || n"}}
 
 // The other destination's messages come while the backlog is being parked, and again afterwards.
 func BenchmarkBesideASlowDestination(b *testing.B) {
@@ -98,8 +98,8 @@ func TestFeedingASlowDestinationCostsNoMoreForItsBacklog(t *testing.T) {
 	atSizes(t, []int{1000, 30_000}, func(t *testing.T, r *rig, size int) {
 		slow, other := &answering{in: 100 * time.Millisecond}, &answering{}
 		defer r.forward(slow, other)()
-		r.fill("slow", size, "null", "null")
-		r.rateOf(other, "other", 1, "null")
+		r.fill("slow", size, "''", "null")
+		r.rateOf(other, "other", 1, "''")
 
 		r.reset()
 		r.awaitCount(&slow.count, int(slow.count.Load())+300)
