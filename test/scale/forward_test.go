@@ -61,7 +61,7 @@ func (r *rig) rateOf(a *answering, topic string, n int, key string) float64 {
 
 var backlogKeys = []struct{ name, key string }{{"none", "''"}, {"1000", "'slow' || n % 1000"}, {"each", "'slow' || n"}}
 
-// The other destination's messages come while the backlog is being parked, and again afterwards.
+// One message for the other destination waits for the backlog to be parked, and many follow.
 func BenchmarkBesideASlowDestination(b *testing.B) {
 	const key = "'other' || n % 1000"
 	for _, answer := range []time.Duration{0, 5 * time.Millisecond} {
@@ -77,6 +77,24 @@ func BenchmarkBesideASlowDestination(b *testing.B) {
 				report(b, alone, "alone/s")
 			})
 		}
+	}
+}
+
+// The two destinations' messages alternate in the log.
+func BenchmarkAmidASlowDestinationsBacklog(b *testing.B) {
+	for _, answer := range []time.Duration{0, 5 * time.Millisecond} {
+		b.Run(fmt.Sprint("other=", answer), func(b *testing.B) {
+			r, other := newRig(b), &answering{in: answer}
+			defer r.forward(&answering{in: 2 * time.Second}, other)()
+			alone := r.rateOf(other, "other", slowBacklog, "'other' || n % 1000")
+
+			r.Exec(`insert into outbox.messages (topic, key, uuid, payload)
+				select topic, topic || n % 1000, '', '' from generate_series(1, $1) n, unnest(array['slow', 'other']) topic order by n`, slowBacklog)
+			r.Exec(`select outbox.wake('other')`)
+			began := time.Now()
+			r.awaitCount(&other.count, 2*slowBacklog)
+			report(b, slowBacklog/time.Since(began).Seconds()/alone, "ratio")
+		})
 	}
 }
 
