@@ -12,7 +12,7 @@ REV ?= $(RELEASED)
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.cache/servers/bin
 export KAFKA_LIBS ?= $(CURDIR)/.cache/kafka
 
-.PHONY: help demo demo-ui test test-quick test-costs test-kafka test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres kafka
+.PHONY: help demo demo-ui demo-shards test test-quick test-costs test-kafka test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres kafka
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
@@ -23,6 +23,10 @@ demo: $(if $(DATABASE_URL),,postgres) ## Run the example shop, and check what it
 demo-ui: $(if $(DATABASE_URL),,postgres) ## Keep the shop running, with the dashboard
 	@go build -o .cache/bin/shop ./examples/shop
 	@exec .cache/bin/shop -ui
+
+demo-shards: postgres kafka ## Move money between two shards through Kafka, under faults. It needs Java 17 or later
+	@go build -o .cache/bin/ ./cmd/outbox ./examples/shards
+	@exec .cache/bin/shards -outbox .cache/bin/outbox
 
 test: servers ## Run the tests of both modules, on servers that they start
 	go test -race -count=1 -timeout 20m $(ARGS) ./...
