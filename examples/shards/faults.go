@@ -103,12 +103,14 @@ func (st *stage) crashBroker(ctx context.Context) error {
 	st.out.Printf("broker %d     KILLED while it led %d of the %d partitions", id, led, len(partitions))
 
 	_, err = st.cluster.awaitPartitions(ctx, "new leaders", func(p *sarama.PartitionMetadata) bool { return p.Leader >= 0 && p.Leader != id })
-	if err := cmp.Or(err, ctx.Err()); err != nil {
+	if err != nil {
 		return err
 	}
-	if err := broker.Start(); err != nil {
+	st.out.Printf("broker %d     replaced as leader", id)
+	// Its port can serve for a moment as the local end of some connection, so a start may fail.
+	if err := await(ctx, "the broker to start", func() (bool, error) { return true, broker.Start() }); err != nil {
 		return err
 	}
-	st.out.Printf("broker %d     restarted, after the others had taken over", id)
+	st.out.Printf("broker %d     restarted", id)
 	return nil
 }
