@@ -41,8 +41,8 @@ type circuit struct {
 	freshAt time.Time
 
 	parkedAt time.Time // of the latest message
-	sweep    sweep
 	nudgeAt  time.Time // no parked message is fetched for a probe before
+	fetched  int64     // the id of the last that was
 }
 
 // allows reports whether a message may be sent now, as the probe of an open circuit.

@@ -163,6 +163,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 func (f *Forwarder) Burst(ctx context.Context) error {
 	return f.withRouter(func(router *message.Router) error {
 		r := f.source.resumer
+		r.eager.Store(true)
 		upTo, err := r.store.NewestMessage(ctx, r.pool)
 		if err != nil {
 			return err

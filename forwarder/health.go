@@ -37,7 +37,9 @@ const (
 // again. The three sends must not overlap, since replies can come in any order when an
 // outage begins or ends.
 type health struct {
-	name          string
+	name string
+	// prefix begins the labels of its circuits.
+	prefix        string
 	probeInterval time.Duration
 	// maxProbes keeps the probes of many topics and partitions from taking every slot.
 	maxProbes int
@@ -48,10 +50,12 @@ type health struct {
 	// Only topics and partitions that have failed have circuits.
 	topics     map[string]*circuit
 	partitions map[forwarding.Partition]*circuit
-	probes     int               // of those, in progress
-	failed     map[int64]failure // by message id
-	provenAt   time.Time         // the latest start of a send that succeeded
-	accepted   int               // sends so far
+	probes     int                // of those, in progress
+	failed     map[int64]failure  // by message id
+	provenAt   time.Time          // the latest start of a send that succeeded
+	accepted   int                // sends so far
+	fetched    map[int64]*circuit // messages resumed as probes of topics and partitions, by id
+	sweep      sweep
 }
 
 // failure is a message's record of failed sends.
@@ -79,10 +83,12 @@ type attempt struct {
 }
 
 func newHealth(name string, config *Config, logger watermill.LoggerAdapter) *health {
+	prefix := fmt.Sprintf("%s%q ", parkedLabel, name)
 	return &health{
-		name: name, probeInterval: config.ProbeInterval, maxProbes: max(config.Subscriber.Concurrency/4, 1), logger: logger,
-		whole:  &circuit{label: fmt.Sprintf("%s%q recovers", parkedLabel, name)},
-		topics: map[string]*circuit{}, partitions: map[forwarding.Partition]*circuit{}, failed: map[int64]failure{},
+		name: name, prefix: prefix, probeInterval: config.ProbeInterval, maxProbes: max(config.Subscriber.Concurrency/4, 1), logger: logger,
+		whole:  &circuit{label: prefix + "recovers"},
+		topics: map[string]*circuit{}, partitions: map[forwarding.Partition]*circuit{},
+		failed: map[int64]failure{}, fetched: map[int64]*circuit{},
 	}
 }
 
@@ -162,8 +168,11 @@ func (h *health) succeeded(a *attempt) {
 	h.provenAt = later(h.provenAt, a.began)
 	h.accepted++
 	h.answered(a)
-	for _, c := range a.probes {
-		if c != h.whole && c.succeeded(true) {
+	// A message that was fetched for a partition may now belong to another, and then so may the rest.
+	for _, c := range append(a.probes, h.fetched[a.id]) {
+		if c != nil && c != h.whole && c.open {
+			c.succeeded(true)
+			h.sweep.closed(c)
 			h.logger.Info("The destination accepts a topic again", c.fields)
 		}
 	}
@@ -171,6 +180,7 @@ func (h *health) succeeded(a *attempt) {
 
 func (h *health) answered(a *attempt) {
 	if h.whole.succeeded(slices.Contains(a.probes, h.whole)) {
+		h.sweep.closed(h.whole)
 		h.logger.Info("The destination has recovered", watermill.LogFields{"down_for": a.began.Sub(h.whole.openedAt).Round(time.Millisecond).String()})
 	}
 }
@@ -239,7 +249,7 @@ func (h *health) narrowest(a *attempt, outage *forwarding.OutageError) *circuit 
 	if p := outage.Partition; p != nil && a.gated {
 		if h.partitions[*p] == nil && len(h.partitions) < maxCircuits {
 			h.partitions[*p] = &circuit{
-				label:  fmt.Sprintf("%s%q accepts partition %d of topic %q", parkedLabel, h.name, p.ID, p.Topic),
+				label:  fmt.Sprintf("%saccepts partition %d of topic %q", h.prefix, p.ID, p.Topic),
 				fields: watermill.LogFields{"destination_topic": p.Topic, "partition": p.ID},
 			}
 		}
@@ -249,7 +259,7 @@ func (h *health) narrowest(a *attempt, outage *forwarding.OutageError) *circuit 
 	}
 	if h.topics[a.topic] == nil && len(h.topics) < maxCircuits {
 		h.topics[a.topic] = &circuit{
-			label:  fmt.Sprintf("%s%q accepts topic %q", parkedLabel, h.name, a.topic),
+			label:  fmt.Sprintf("%saccepts topic %q", h.prefix, a.topic),
 			fields: watermill.LogFields{"destination_topic": a.topic},
 		}
 	}
@@ -257,10 +267,16 @@ func (h *health) narrowest(a *attempt, outage *forwarding.OutageError) *circuit 
 }
 
 // parkBusy returns the verdict on a message that found no slot. All wait equally long, so
-// that the resumer fetches them in the order in which they came.
-func (h *health) parkBusy(now time.Time, cause error) error {
+// that the resumer fetches them in the order in which they came. One that it had fetched goes
+// back to the front.
+func (h *health) parkBusy(now time.Time, resumed bool, cause error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.sweep.owedAt = now
+	if resumed {
+		h.sweep.rewindAt = now
+		return h.whole.parkFor(now, parkTime/4, cause)
+	}
 	return h.whole.parkFor(now, parkTime, cause)
 }
 

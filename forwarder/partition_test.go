@@ -69,3 +69,29 @@ func TestTheTopicWaitsIfAPartitionCannot(t *testing.T) {
 	}
 	assert.ErrorContains(t, err, `accepts topic "t"`)
 }
+
+func TestOneSweepCoversAllButTheOpenCircuits(t *testing.T) {
+	h, now := healthProbing(time.Second), time.Now()
+	for id := range int32(3) {
+		a, _ := enterPartition(t, h, now, id)
+		require.Error(t, failPartition(h, now, a, id))
+	}
+	sweepAt := func(after time.Duration) fetch {
+		now = now.Add(after)
+		want := h.wanted(now, vacancy{}, false)
+		if want.limit > 0 {
+			h.swept(now, want, 0, now)
+		}
+		return want
+	}
+	assert.Len(t, sweepAt(0).except, 3)
+	assert.Zero(t, sweepAt(sweepEvery/2).limit)
+	assert.Len(t, sweepAt(sweepEvery/2).except, 3, "another process may have died")
+
+	for id := range int32(2) {
+		a, _ := enterPartition(t, h, now, id)
+		h.succeeded(a)
+	}
+	assert.Equal(t, []string{`parked until destination "d" accepts partition 2 of topic "t"`}, sweepAt(0).except)
+	assert.Zero(t, sweepAt(time.Second).limit)
+}

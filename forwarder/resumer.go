@@ -36,7 +36,9 @@ type resumer struct {
 	// started is set once all that earlier runs parked has been resumed. Their
 	// destinations may have recovered, or be gone from the routes.
 	started atomic.Bool
-	status  problem.Latest
+	// eager is set for a burst, which also waits for what other processes park meanwhile.
+	eager  atomic.Bool
+	status problem.Latest
 
 	guest        hub.Guest
 	subscription int32 // by which it is still found after its group is renamed
@@ -70,10 +72,7 @@ func (r *resumer) run(ctx context.Context) {
 		}
 		var err error
 		if !r.started.Load() {
-			var n int
-			// The end of the search stays put, or it would chase what this run parks again.
-			n, after, err = r.resume(ctx, store.Snoozed{WaitsFor: parkedLabel, After: after, Within: parkTime - time.Since(began)}, resumeBatch, nil)
-			r.started.Store(err == nil && n < resumeBatch)
+			after, err = r.resumeEarlier(ctx, began, after)
 		}
 		for _, s := range r.senders {
 			if err == nil {
@@ -88,58 +87,79 @@ func (r *resumer) run(ctx context.Context) {
 	}
 }
 
+// serve fetches a destination's probes, and then what else it can take.
 func (r *resumer) serve(ctx context.Context, s *sender) error {
-	h := s.health
-	circuits, probes := h.circuits(time.Now())
-	for _, c := range circuits {
-		v := s.slots.vacancy()
-		want := h.wanted(time.Now(), c, v, probes > 0 || c == h.whole)
-		if want.limit == 0 {
-			continue
-		}
-		if want.probe {
-			probes--
-		}
-		var line *slots
-		if v.slow {
-			line = s.slots
-		}
-		n, last, err := r.resume(ctx, store.Snoozed{WaitsFor: c.label, After: want.after, Within: parkTime}, want.limit, line)
+	h, v := s.health, s.slots.vacancy()
+	for _, c := range h.toProbe(time.Now(), v.probes()) {
+		err := r.resume(ctx, store.Snoozed{WaitsFor: c.label, Within: parkTime}, 1, !v.slow, func(ids []int64, _ time.Time) {
+			s.slots.keep(ids)
+			h.foundProbe(time.Now(), c, ids)
+		})
 		if err != nil {
 			return err
 		}
-		h.resumed(time.Now(), c, want, n, last)
+	}
+
+	v = s.slots.vacancy()
+	want := h.wanted(time.Now(), v, r.eager.Load())
+	if want.limit == 0 {
+		return nil
+	}
+	var (
+		n    int
+		last time.Time
+	)
+	// What is fetched for a line here is not offered to other processes.
+	which := store.Snoozed{WaitsFor: h.prefix, Except: want.except, After: want.after, Within: parkTime}
+	err := r.resume(ctx, which, want.limit, !v.slow, func(ids []int64, due time.Time) {
+		n, last = len(ids), due
+		s.slots.keep(ids)
+	})
+	if err == nil {
+		h.swept(time.Now(), want, n, last)
+	}
+	return err
+}
+
+// resumeEarlier resumes a batch of what earlier runs parked, and returns where to go on. The end
+// of the search stays put, or it would chase what this run parks again.
+func (r *resumer) resumeEarlier(ctx context.Context, began, after time.Time) (time.Time, error) {
+	n, last := 0, after
+	which := store.Snoozed{WaitsFor: parkedLabel, After: after, Within: parkTime - time.Since(began)}
+	if err := r.resume(ctx, which, resumeBatch, true, func(ids []int64, due time.Time) { n, last = len(ids), due }); err != nil {
+		return after, err
+	}
+	r.started.Store(n < resumeBatch)
+	return last, nil
+}
+
+// resume makes messages due. Before they can arrive, it tells found their ids and latest due time.
+func (r *resumer) resume(ctx context.Context, which store.Snoozed, limit int, notify bool, found func([]int64, time.Time)) error {
+	which.Subscription = r.subscription
+	err := r.guest.Use(ctx, queryTimeout, func(ctx context.Context, pool *pgxpool.Pool) error {
+		ids, last, err := r.store.FindSnoozed(ctx, pool, which, limit)
+		if err != nil {
+			return err
+		}
+		if found(ids, last); len(ids) == 0 {
+			return nil
+		}
+		defer r.guest.Wake(r.store, r.subscription)
+		return r.store.RunSnoozed(ctx, pool, which, ids, notify && !r.config.NoNotify)
+	})
+	if err != nil {
+		return fmt.Errorf("resume parked messages: %w", err)
 	}
 	return nil
 }
 
-// resume makes messages due. If they are for a line here, it keeps their places, and wakes no other process.
-func (r *resumer) resume(ctx context.Context, which store.Snoozed, limit int, line *slots) (n int, last time.Time, err error) {
-	which.Subscription = r.subscription
-	err = r.guest.Use(ctx, queryTimeout, func(ctx context.Context, pool *pgxpool.Pool) (err error) {
-		var ids []int64
-		if ids, last, err = r.store.FindSnoozed(ctx, pool, which, limit); err != nil || len(ids) == 0 {
-			return err
-		}
-		if n = len(ids); line != nil {
-			line.keep(n)
-		}
-		return r.store.RunSnoozed(ctx, pool, which, ids, !r.config.NoNotify && line == nil)
-	})
-	if err != nil {
-		return 0, which.After, fmt.Errorf("resume parked messages: %w", err)
-	}
-	if n > 0 {
-		r.guest.Wake(r.store, r.subscription)
-	}
-	return n, last, nil
-}
-
-// resuming lists the labels of the circuits that are closed, once what earlier runs parked has been resumed.
-func (r *resumer) resuming() (labels []string, known bool) {
+// resuming says which parked messages are being resumed, once those of earlier runs have been.
+func (r *resumer) resuming() (which store.Resuming, known bool) {
 	for _, s := range r.senders {
-		labels = append(labels, s.health.closed()...)
+		if whole, labels := s.health.down(); !whole {
+			which.Prefixes, which.Except = append(which.Prefixes, s.health.prefix), append(which.Except, labels...)
+		}
 	}
-	slices.Sort(labels)
-	return labels, r.started.Load()
+	slices.Sort(which.Except)
+	return which, r.started.Load()
 }

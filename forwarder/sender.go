@@ -48,9 +48,10 @@ func newSender(d Destination, config *Config, slots *slots, logger watermill.Log
 
 // send returns nil if the destination has the message, and otherwise a verdict.
 func (s *sender) send(msg *message.Message, d *handling.Delivery) error {
+	resumed := s.slots.wasResumed(d.Row.ID)
 	switch err := s.slots.acquire(msg.Context(), d.Row.ID, d.Source.Stopping); {
 	case errors.Is(err, errStalled), errors.Is(err, errBusy): // being slow is no reason to give up
-		return s.health.parkBusy(time.Now(), err)
+		return s.health.parkBusy(time.Now(), resumed, err)
 	case err != nil:
 		return err
 	}

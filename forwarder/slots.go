@@ -3,6 +3,7 @@ package forwarder
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -38,15 +39,19 @@ type slots struct {
 	mu       sync.Mutex
 	movedAt  time.Time     // when a slot was last taken or freed
 	sendTime time.Duration // a moving average
-	// A message is senior if its id is at most that of the newest that was turned away.
-	newestRefused int64
+	// A message is senior if its id is at most that of the newest that was turned away or resumed.
+	newestSenior int64
 	// Places are kept for messages that have been resumed, until they arrive or are overdue.
 	kept      int
 	keptUntil time.Time
+	resumed   map[int64]bool // their ids
 }
 
 func newSlots(n, line int, hungry chan<- struct{}) *slots {
-	return &slots{sending: make(chan struct{}, n), admitted: make(chan struct{}, n+line), hungry: hungry, movedAt: time.Now()}
+	return &slots{
+		sending: make(chan struct{}, n), admitted: make(chan struct{}, n+line), hungry: hungry,
+		movedAt: time.Now(), resumed: map[int64]bool{},
+	}
 }
 
 // acquire waits for a slot, or returns errBusy or errStalled if the message should be parked.
@@ -60,7 +65,7 @@ func (s *slots) acquire(ctx context.Context, id int64, stopping <-chan struct{})
 	if err == nil {
 		s.movedAt = time.Now()
 	} else {
-		s.newestRefused = max(s.newestRefused, id)
+		s.newestSenior = max(s.newestSenior, id)
 	}
 	return err
 }
@@ -71,7 +76,7 @@ func (s *slots) mayQueue(id int64) bool {
 	slow := s.slow()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if id <= s.newestRefused {
+	if id <= s.newestSenior {
 		s.kept = max(s.kept-1, 0)
 		return true
 	}
@@ -164,12 +169,30 @@ func (s *slots) untilStalled() time.Duration {
 	return max(stallTime, 2*s.sendTime) - still
 }
 
-// keep holds places for n resumed messages. Another process may get them, so they are overdue
+// keep holds places for resumed messages. Another process may get them, so they are overdue
 // by the time that the line would have run dry.
-func (s *slots) keep(n int) {
+func (s *slots) keep(ids []int64) {
+	if len(ids) == 0 {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.kept, s.keptUntil = s.kept+n, time.Now().Add(min(max(s.sendTime, minArrival), stallTime))
+	if len(s.resumed) >= maxRemembered {
+		clear(s.resumed) // most went to other processes
+	}
+	for _, id := range ids {
+		s.newestSenior, s.resumed[id] = max(s.newestSenior, id), true
+	}
+	s.kept, s.keptUntil = s.kept+len(ids), time.Now().Add(min(max(s.sendTime, minArrival), stallTime))
+}
+
+// wasResumed reports, once, whether keep was told of a message.
+func (s *slots) wasResumed(id int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	was := s.resumed[id]
+	delete(s.resumed, id)
+	return was
 }
 
 // free counts the places that are neither taken nor kept. The caller holds s.mu.
@@ -182,17 +205,26 @@ func (s *slots) free() int {
 
 // vacancy is what a destination could take now.
 type vacancy struct {
-	full bool // a message would have to wait
-	slow bool
-	free int // messages that a slow one would not park again
+	full    bool // a message would have to wait
+	stalled bool
+	slow    bool
+	free    int // messages that a slow one would not park again
 }
 
 func (s *slots) vacancy() vacancy {
-	v := vacancy{full: len(s.sending) == cap(s.sending), slow: s.slow()}
-	if s.untilStalled() > 0 {
+	v := vacancy{full: len(s.sending) == cap(s.sending), stalled: s.untilStalled() <= 0, slow: s.slow()}
+	if !v.stalled {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		v.free = s.free()
 	}
 	return v
+}
+
+// probes is how many could be sent. They need not wait for an idle slot, which a backlog never leaves.
+func (v vacancy) probes() int {
+	if v.slow || v.stalled {
+		return v.free
+	}
+	return math.MaxInt
 }

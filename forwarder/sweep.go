@@ -12,101 +12,129 @@ import (
 // process parked before it died.
 const sweepEvery = time.Minute
 
-// sweep is the progress of a search for a circuit's parked messages.
+// sweep is the progress of a search for all that a destination has parked, in any process,
+// except behind the circuits that are open in this one.
 type sweep struct {
 	active   bool
 	beganAt  time.Time
 	after    time.Time // the due time reached
 	accepted int       // the destination's count at the last batch
-	// cleanAt is a time before which every message parked by this process has been resumed.
-	cleanAt time.Time
-	endedAt time.Time
+	endedAt  time.Time
+	// again starts it over, since a circuit has closed.
+	again bool
+	// rewindAt is when a message was last parked behind the point reached.
+	rewindAt time.Time
+	// owedAt is when this process last parked a message that the search should find. Those
+	// parked before cleanAt have all been resumed.
+	owedAt, cleanAt time.Time
 }
 
-// circuits lists the circuits, after dropping those of topics and partitions that need none
-// any more, and says how many more of those may be probed.
-func (h *health) circuits(now time.Time) (all []*circuit, probes int) {
+// closed notes that a circuit's messages may resume.
+func (s *sweep) closed(c *circuit) { s.again, s.owedAt = true, later(s.owedAt, c.parkedAt) }
+
+// fetch asks for up to limit parked messages that are due after a time.
+type fetch struct {
+	limit  int
+	after  time.Time
+	except []string // labels
+}
+
+// wanted says which parked messages to resume now. An eager caller waits for them, whoever parked them.
+func (h *health) wanted(now time.Time, v vacancy, eager bool) fetch {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	maps.DeleteFunc(h.topics, func(_ string, c *circuit) bool { return c.spent(now) })
-	maps.DeleteFunc(h.partitions, func(_ forwarding.Partition, c *circuit) bool { return c.spent(now) })
-	return h.all(), h.maxProbes - h.probes
+	s, limit := &h.sweep, resumeBatch
+	if v.slow {
+		limit = min(v.free, limit)
+	} else if v.full && !s.again && h.accepted-s.accepted < resumeBatch/2 { // it has not worked off the last batch
+		limit = 0
+	}
+	if limit == 0 || h.whole.open {
+		return fetch{}
+	}
+	if s.active && s.beganAt.Before(s.rewindAt.Add(settleTime)) && now.Sub(s.beganAt) > settleTime/2 {
+		s.again = true
+	}
+	if s.again || !s.active {
+		pause := sweepEvery
+		if eager || s.owedAt.After(s.cleanAt) {
+			pause = settleTime / 8
+		}
+		if !s.again && now.Sub(s.endedAt) < pause {
+			return fetch{}
+		}
+		s.active, s.again, s.beganAt, s.after = true, false, now, time.Time{}
+	}
+	s.accepted = h.accepted
+	return fetch{limit: limit, after: s.after, except: h.openLabels()}
 }
 
-func (h *health) all() []*circuit {
-	return slices.AppendSeq(slices.AppendSeq([]*circuit{h.whole}, maps.Values(h.topics)), maps.Values(h.partitions))
-}
-
-func (c *circuit) spent(now time.Time) bool {
-	return (!c.open && !c.owed()) || (!c.probing && now.Sub(c.parkedAt) > 2*parkTime)
-}
-
-// closed lists the labels of the circuits that are not open.
-func (h *health) closed() (labels []string) {
+// swept notes that n messages were found for what wanted asked.
+func (h *health) swept(now time.Time, want fetch, n int, last time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, c := range h.all() {
-		if !c.open {
+	if s := &h.sweep; n == want.limit {
+		s.after = last
+	} else {
+		s.active, s.endedAt, s.cleanAt = false, now, s.beganAt.Add(-settleTime)
+	}
+}
+
+// down reports whether the whole destination is, and lists the labels of its topics and partitions that are.
+func (h *health) down() (whole bool, labels []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.whole.open, h.openLabels()
+}
+
+func (h *health) openLabels() (labels []string) {
+	for _, c := range h.parts() {
+		if c.open {
 			labels = append(labels, c.label)
 		}
 	}
 	return labels
 }
 
-// owed reports whether the circuit is closed and may still have parked messages.
-func (c *circuit) owed() bool { return !c.open && c.parkedAt.After(c.sweep.cleanAt) }
-
-// fetch asks for up to limit parked messages that are due after a time.
-type fetch struct {
-	limit int
-	after time.Time
-	probe bool
+// parts lists the circuits of topics and partitions.
+func (h *health) parts() []*circuit {
+	return slices.AppendSeq(slices.Collect(maps.Values(h.topics)), maps.Values(h.partitions))
 }
 
-// wanted says which of a circuit's parked messages to resume now.
-func (h *health) wanted(now time.Time, c *circuit, v vacancy, mayProbe bool) fetch {
+// forget drops the circuits of topics and partitions that need none any more.
+func (h *health) forget(now time.Time) {
+	spent := func(c *circuit) bool { return !c.open || (!c.probing && now.Sub(c.parkedAt) > 2*parkTime) }
+	maps.DeleteFunc(h.topics, func(_ string, c *circuit) bool { return spent(c) })
+	maps.DeleteFunc(h.partitions, func(_ forwarding.Partition, c *circuit) bool { return spent(c) })
+	maps.DeleteFunc(h.fetched, func(id int64, c *circuit) bool { return spent(c) || c.fetched != id })
+}
+
+// toProbe picks the circuits that should each get a parked message now, at most room of them.
+func (h *health) toProbe(now time.Time, room int) (due []*circuit) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s := &c.sweep
-	if c.open {
-		s.active = false
-		if c.probeDue(now) && !now.Before(c.nudgeAt) && !v.full && mayProbe {
+	h.forget(now)
+	candidates := []*circuit{h.whole}
+	if !h.whole.open {
+		candidates, room = h.parts(), min(room, h.maxProbes-h.probes)
+	}
+	for _, c := range candidates {
+		if len(due) < room && c.probeDue(now) && !now.Before(c.nudgeAt) {
 			c.nudgeAt = now.Add(time.Second) // in case another process gets the message
-			return fetch{limit: 1, probe: true}
+			due = append(due, c)
 		}
-		return fetch{}
 	}
-	limit := resumeBatch
-	if v.slow {
-		limit = min(v.free, limit)
-	} else if v.full && h.accepted-s.accepted < resumeBatch/2 { // it has not worked off the last batch
-		limit = 0
-	}
-	if limit == 0 {
-		return fetch{}
-	}
-	if !s.active {
-		if since := now.Sub(s.endedAt); since < sweepEvery && (!c.owed() || since < settleTime/8) {
-			return fetch{}
-		}
-		s.active, s.beganAt, s.after = true, now, time.Time{}
-	}
-	s.accepted = h.accepted
-	return fetch{limit: limit, after: s.after}
+	return due
 }
 
-// resumed notes that n messages were found for what wanted asked.
-func (h *health) resumed(now time.Time, c *circuit, want fetch, n int, last time.Time) {
+// foundProbe notes the message, if any, that is about to be resumed as a circuit's probe.
+func (h *health) foundProbe(now time.Time, c *circuit, ids []int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch s := &c.sweep; {
-	case want.probe && n == 0:
+	if len(ids) == 0 {
 		// The latest has not been stored yet, or an operator has discarded them all.
 		c.nudgeAt = now.Add(min(now.Sub(c.parkedAt), sweepEvery))
-	case want.probe:
-	case n == want.limit:
-		s.after = last
-	default:
-		s.active, s.endedAt, s.cleanAt = false, now, s.beganAt.Add(-settleTime)
+	} else if c != h.whole {
+		c.fetched, h.fetched[ids[0]] = ids[0], c
 	}
 }

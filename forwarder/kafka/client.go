@@ -105,6 +105,21 @@ func (c *calmClient) lookUp(topic string) ([]int32, error) {
 	return ids, err
 }
 
+// led lists those that have a leader, and fails if there is none.
+func (c *calmClient) led(topic string) ([]int32, error) {
+	ids, err := c.WritablePartitions(topic)
+	if errors.Is(err, sarama.ErrLeaderNotAvailable) { // but some may have one by now
+		ids, err = c.WritablePartitions(topic)
+	}
+	if err == nil && len(ids) == 0 {
+		err = sarama.ErrLeaderNotAvailable
+	}
+	if err == nil {
+		_, err = c.lookUp(topic) // the producer's list must cover them
+	}
+	return ids, err
+}
+
 // refresh asks the cluster about a topic, and fails unless that exists.
 func (c *calmClient) refresh(topic string) error {
 	if err := c.Client.RefreshMetadata(topic); !errors.Is(err, sarama.ErrLeaderNotAvailable) {

@@ -45,7 +45,7 @@ type Config struct {
 	// permanent error. The default is 1 MiB, as a broker's is.
 	MaxMessageBytes int
 
-	// Timeout limits each dial and each request. A send makes up to four requests, and is
+	// Timeout limits each dial and each request. A send may make several requests, and is
 	// never abandoned while one might still land. The default is 10s.
 	Timeout time.Duration
 

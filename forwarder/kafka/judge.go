@@ -15,14 +15,9 @@ func judgeLookUp(err error) error {
 	if errors.Is(err, sarama.ErrInvalidTopic) {
 		return outbox.Permanent(err)
 	}
-	return &forwarding.OutageError{Err: err, TopicOnly: isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrTopicAuthorizationFailed, sarama.ErrLeaderNotAvailable)}
-}
-
-func judgePlacing(err error) error {
-	if errors.Is(err, errUnplaced) {
-		return err
-	}
-	return &forwarding.OutageError{Err: err, TopicOnly: true}
+	// Any other code in a broker's reply is about the topic, such as why it could not be created.
+	_, replied := errors.AsType[sarama.KError](err)
+	return &forwarding.OutageError{Err: err, TopicOnly: replied && !isAny(err, sarama.ErrOutOfBrokers, sarama.ErrSASLAuthenticationFailed)}
 }
 
 // judgeRefusal returns the verdict on a send that failed because of its record or its

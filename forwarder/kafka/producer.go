@@ -16,10 +16,7 @@ import (
 // maxPartitionsTried is for a record that may go to any. If all fail, it is the topic's outage.
 const maxPartitionsTried = 3
 
-var (
-	errParked     = errors.New("an earlier send has failed")
-	errLeaderless = fmt.Errorf("not sent: %w", sarama.ErrLeaderNotAvailable)
-)
+var errParked = errors.New("an earlier send has failed")
 
 // producer is one connection to the cluster, with one producer id.
 type producer struct {
@@ -57,55 +54,94 @@ func (p *producer) send(ctx context.Context, record *sarama.ProducerMessage) err
 		return judgeLookUp(err)
 	}
 	t := p.topic(record.Topic)
-	for tried := 1; ; tried++ {
-		led, _ := p.client.WritablePartitions(record.Topic) // sendTo reports a failure
-		bound, err := t.place(time.Now(), record, all, led)
-		if err != nil {
-			return judgePlacing(err)
-		}
-		partition := forwarding.Partition{Topic: record.Topic, ID: record.Partition}
-		if bound && !forwarding.Enter(ctx, partition) {
-			return partitionOutage(partition, errParked)
-		}
+	bound, err := t.binds(record)
+	if err != nil {
+		return &forwarding.OutageError{Err: err, TopicOnly: true}
+	}
+	if bound {
+		return p.sendBound(ctx, t, record, all)
+	}
+	return p.sendAnywhere(ctx, t, record)
+}
 
-		if err = p.sendTo(t, record); err == nil {
-			t.note(time.Now(), partition.ID, true, nil)
-			return nil
-		}
-		if verdict := judgeRefusal(err); verdict != nil {
-			return verdict
-		}
-		if err := p.client.refresh(record.Topic); err != nil {
+// sendBound asks no broker before the gate, so a backlog is parked at full speed.
+func (p *producer) sendBound(ctx context.Context, t *topic, record *sarama.ProducerMessage, all []int32) error {
+	if err := t.place(time.Now(), record, true, all); err != nil {
+		return err
+	}
+	partition := forwarding.Partition{Topic: t.name, ID: record.Partition}
+	if !forwarding.Enter(ctx, partition) {
+		return partitionOutage(partition, errParked)
+	}
+	sick, err := p.try(ctx, t, record)
+	if !sick {
+		return err
+	}
+	t.shun(time.Now(), partition.ID, err, nil)
+	return partitionOutage(partition, err)
+}
+
+func (p *producer) sendAnywhere(ctx context.Context, t *topic, record *sarama.ProducerMessage) error {
+	for tried := 1; ; tried++ {
+		led, err := p.client.led(t.name)
+		if err != nil {
 			return judgeLookUp(err)
 		}
-		if tried == 1 && errors.Is(err, errLeaderless) && p.client.knownLeader(t.name, partition.ID) != nil {
-			continue
+		if err := t.place(time.Now(), record, false, led); err != nil {
+			return err
 		}
-		if others := t.note(time.Now(), partition.ID, false, led); bound {
-			return partitionOutage(partition, err)
-		} else if !others || tried == maxPartitionsTried || ctx.Err() != nil {
+		sick, err := p.try(ctx, t, record)
+		if !sick {
+			return err
+		}
+		if others := t.shun(time.Now(), record.Partition, err, led); !others || tried == maxPartitionsTried || ctx.Err() != nil {
 			return &forwarding.OutageError{Err: err, TopicOnly: true}
 		}
 	}
 }
 
-// sendTo sends a record to its partition. A broker refuses a whole batch over one record, or
-// over their sum, so such a record is sent again alone: only that refusal is its own.
-func (p *producer) sendTo(t *topic, record *sarama.ProducerMessage) error {
+// try sends a record to its partition. It returns a verdict, or reports that the partition alone is at fault.
+func (p *producer) try(ctx context.Context, t *topic, record *sarama.ProducerMessage) (sick bool, err error) {
 	if p.client.knownLeader(t.name, record.Partition) == nil {
-		return errLeaderless
+		if err := p.client.refresh(t.name); err != nil {
+			return false, judgeLookUp(err)
+		}
+		if p.client.knownLeader(t.name, record.Partition) == nil {
+			return true, sarama.ErrLeaderNotAvailable
+		}
 	}
-	batch := t.batch(record.Partition)
-	err := p.produce(batch.RLocker(), record)
+	if err = p.sendTo(ctx, t.batch(record.Partition), record); err == nil {
+		t.trust(record.Partition)
+		return false, nil
+	}
+	if verdict := judgeRefusal(err); verdict != nil {
+		return false, verdict
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		return false, &forwarding.OutageError{Err: err, TopicOnly: true}
+	}
+	if err := p.client.refresh(t.name); err != nil {
+		return false, judgeLookUp(err)
+	}
+	return true, err
+}
+
+// sendTo adds a record to its partition's batch. A broker refuses a whole batch over one record,
+// or over their sum, so such a record is sent again alone: only that refusal is its own.
+func (p *producer) sendTo(ctx context.Context, batch *sync.RWMutex, record *sarama.ProducerMessage) error {
+	err := p.produce(ctx, batch.RLocker(), record)
 	if refusesRecord(err) || doubtsRecord(err) {
-		err = p.produce(batch, record)
+		err = p.produce(ctx, batch, record)
 	}
 	return err
 }
 
-func (p *producer) produce(lock sync.Locker, record *sarama.ProducerMessage) error {
+func (p *producer) produce(ctx context.Context, lock sync.Locker, record *sarama.ProducerMessage) error {
 	lock.Lock()
 	defer lock.Unlock()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	_, _, err := p.sync.SendMessage(record)
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/watermill-outbox/outbox/forwarder/internal/guard"
 )
@@ -33,9 +34,9 @@ type topic struct {
 	batches     map[int32]*sync.RWMutex
 }
 
-// place sets a record's partition, and reports whether it is bound to it, as one with a key is.
-// Any other goes to one of those that have a leader.
-func (t *topic) place(now time.Time, record *sarama.ProducerMessage, all, led []int32) (bound bool, err error) {
+// binds reports whether a record is bound to one partition, as one with a key is. It says so
+// when in doubt.
+func (t *topic) binds(record *sarama.ProducerMessage) (bound bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.partitioner == nil {
@@ -43,22 +44,33 @@ func (t *topic) place(now time.Time, record *sarama.ProducerMessage, all, led []
 			return false, err
 		}
 	}
-	choices := all
-	if bound = t.binds(record); !bound && len(led) > 0 {
-		choices = t.sound(now, led)
+	return guard.Or(t.guard, partitionerName, true, func() bool {
+		if dynamic, ok := t.partitioner.(sarama.DynamicConsistencyPartitioner); ok {
+			return dynamic.MessageRequiresConsistency(record)
+		}
+		return t.partitioner.RequiresConsistency()
+	}), nil
+}
+
+// place sets a record's partition to one of the choices. It follows binds.
+func (t *topic) place(now time.Time, record *sarama.ProducerMessage, bound bool, choices []int32) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !bound {
+		choices = t.sound(now, choices)
 	}
 	choice, err := t.choose(record, int32(len(choices)))
 	if err == nil && (choice < 0 || int(choice) >= len(choices)) {
 		err = sarama.ErrInvalidPartition
 	}
 	if err != nil {
-		return bound, fmt.Errorf("%w: %w", errUnplaced, err)
+		return fmt.Errorf("%w: %w", errUnplaced, err)
 	}
 	record.Partition = choices[choice]
 	if _, tries := t.shunned[record.Partition]; tries {
 		t.shunned[record.Partition] = now.Add(shunTime)
 	}
-	return bound, nil
+	return nil
 }
 
 // sound leaves out the partitions that are shunned, unless all are.
@@ -72,13 +84,20 @@ func (t *topic) sound(now time.Time, ids []int32) []int32 {
 	return ids
 }
 
-// note records how a send to a partition ended, and reports whether any of ids is still sound.
-func (t *topic) note(now time.Time, partition int32, ok bool, ids []int32) bool {
+// trust notes that a send to a partition has succeeded.
+func (t *topic) trust(partition int32) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if ok {
-		delete(t.shunned, partition)
-		return true
+	delete(t.shunned, partition)
+}
+
+// shun notes that one has failed, and reports whether any of ids is still sound. It logs the
+// first failure, which a record that goes elsewhere would not report.
+func (t *topic) shun(now time.Time, partition int32, cause error, ids []int32) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if _, known := t.shunned[partition]; !known && t.guard.Logger != nil {
+		t.guard.Logger.Error("A Kafka partition has failed; messages without a key go to others", cause, watermill.LogFields{"destination_topic": t.name, "partition": partition})
 	}
 	t.shunned[partition] = now.Add(shunTime)
 	return slices.ContainsFunc(ids, func(id int32) bool { return !now.Before(t.shunned[id]) })
@@ -103,14 +122,4 @@ func (t *topic) makePartitioner() (err error) {
 func (t *topic) choose(record *sarama.ProducerMessage, partitions int32) (choice int32, err error) {
 	defer t.guard.Recover(partitionerName, &err)
 	return t.partitioner.Partition(record, partitions)
-}
-
-// binds is true when in doubt, which keeps a key on its partition.
-func (t *topic) binds(record *sarama.ProducerMessage) bool {
-	return guard.Or(t.guard, partitionerName, true, func() bool {
-		if dynamic, ok := t.partitioner.(sarama.DynamicConsistencyPartitioner); ok {
-			return dynamic.MessageRequiresConsistency(record)
-		}
-		return t.partitioner.RequiresConsistency()
-	})
 }

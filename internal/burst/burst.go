@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -28,7 +27,7 @@ type Target struct {
 	store.Backlog
 	// Resuming, if set, gives the Backlog's field of that name, in a fixed order. While it is not
 	// yet known, the wait goes on.
-	Resuming func() (labels []string, known bool)
+	Resuming func() (which store.Resuming, known bool)
 	// RefusePaused makes it an error that a paused subscription has messages to run.
 	RefusePaused bool
 }
@@ -50,7 +49,7 @@ func (t Target) Wait(ctx context.Context) error {
 }
 
 func (t Target) drained(ctx context.Context) (bool, error) {
-	resuming := func() ([]string, bool) { return nil, true }
+	resuming := func() (store.Resuming, bool) { return store.Resuming{}, true }
 	if t.Resuming != nil {
 		resuming = t.Resuming
 	}
@@ -66,7 +65,7 @@ func (t Target) drained(ctx context.Context) (bool, error) {
 		return false, errors.New("the subscription is paused: resume it to let its messages run")
 	}
 	now, _ := resuming()
-	return drained && slices.Equal(now, t.Backlog.Resuming), nil
+	return drained && now.Equal(t.Backlog.Resuming), nil
 }
 
 // Run runs a consumer of the target, which closes running once it has subscribed, until Wait

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 )
@@ -12,9 +13,17 @@ type Backlog struct {
 	Group    string
 	Patterns []string
 	// UpTo, if set, is the id of the last message that counts.
-	UpTo *int64
-	// Resuming names what deliveries can wait for and yet count as due, since they are about to be.
-	Resuming []string
+	UpTo     *int64
+	Resuming Resuming
+}
+
+// Resuming selects snoozed deliveries that count as due, since they are about to be: those that
+// wait for something whose name has one of the Prefixes, and is not in Except.
+type Resuming struct{ Prefixes, Except []string }
+
+// Equal reports whether both have the same lists.
+func (r Resuming) Equal(other Resuming) bool {
+	return slices.Equal(r.Prefixes, other.Prefixes) && slices.Equal(r.Except, other.Except)
 }
 
 // One statement judges all the subscriptions, because a handler of one may publish to
@@ -32,7 +41,8 @@ const drainedQuery = `
 			or (cardinality($4::text[]) > 0 and exists (
 				select from @schema@.deliveries d
 				where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) in (false, true)
-				  and d.waits_for = any ($4::text[]) and d.message_id + 0 <= bound))
+				  and d.waits_for ^@ any ($4::text[]) and d.waits_for not in (select unnest($5::text[]))
+				  and d.message_id + 0 <= bound))
 			or (select m.id from @schema@.messages m
 				where m.id > s.last_id and m.id <= bound and @schema@.matches(s.pattern, m.topic) order by m.id limit 1) is not null
 			or exists (select from @schema@.stragglers(s, pg_current_snapshot(), 1)) as busy
@@ -45,6 +55,6 @@ const drainedQuery = `
 // paused, or has only messages that are dead, not yet due, or behind one of those. held is
 // true if a paused one would have something.
 func (s *Store) Drained(ctx context.Context, pool *pgxpool.Pool, b Backlog) (drained, held bool, err error) {
-	err = s.ReadCommitted(ctx, pool, drainedQuery, []any{b.Group, append([]string{}, b.Patterns...), b.UpTo, append([]string{}, b.Resuming...)}, &drained, &held)
+	err = s.ReadCommitted(ctx, pool, drainedQuery, []any{b.Group, append([]string{}, b.Patterns...), b.UpTo, append([]string{}, b.Resuming.Prefixes...), b.Resuming.Except}, &drained, &held)
 	return drained, held, err
 }

@@ -12,7 +12,9 @@ import (
 type Snoozed struct {
 	Subscription int32
 	WaitsFor     string
-	Within       time.Duration
+	// Except lists whole names, which are left out.
+	Except []string
+	Within time.Duration
 	// After resumes a search: it is the last due time of the call before.
 	After time.Time
 }
@@ -30,10 +32,10 @@ func (s *Store) FindSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooz
 			where subscription_id = $1::integer
 			  and state = 'due' and (suspicion >= 2) is false
 			  and due_at >= greatest(now(), $3::timestamptz) and due_at <= now() + $4::bigint * interval '1 microsecond'
-			  and ` + waitsFor + `
+			  and ` + waitsFor + ` and coalesce(waits_for, '') not in (select unnest($6::text[]))
 			order by due_at
 			limit $5::integer) found`
-	err = s.ReadCommitted(ctx, pool, search, []any{which.Subscription, which.WaitsFor, which.After, which.Within.Microseconds(), limit}, &ids, &last, nil)
+	err = s.ReadCommitted(ctx, pool, search, []any{which.Subscription, which.WaitsFor, which.After, which.Within.Microseconds(), limit, which.Except}, &ids, &last, nil)
 	return ids, last, err
 }
 

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"net/netip"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -103,4 +104,44 @@ func TestASickPartitionHoldsBackOnlyItsKeys(t *testing.T) {
 	}
 	assert.ElementsMatch(t, late, parked)
 	assert.Equal(t, 1, inits.Hits())
+}
+
+// describeAs makes a cluster of one broker describe the topic "sick" with an error, or else
+// with one partition that has no leader. Other topics have one that is sound.
+func describeAs(cluster *kafkatest.Cluster, failure *kerr.Error) {
+	address := netip.MustParseAddrPort(cluster.Brokers[0])
+	cluster.ControlKey(int16(kmsg.Metadata), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		request, _ := r.(*kmsg.MetadataRequest)
+		reply, _ := r.ResponseKind().(*kmsg.MetadataResponse)
+		reply.Brokers = []kmsg.MetadataResponseBroker{{Host: address.Addr().String(), Port: int32(address.Port())}}
+		for _, asked := range request.Topics {
+			topic := kmsg.MetadataResponseTopic{Topic: asked.Topic, Partitions: []kmsg.MetadataResponseTopicPartition{{}}}
+			if *asked.Topic == "sick" && failure != nil {
+				topic.ErrorCode, topic.Partitions = failure.Code, nil
+			} else if *asked.Topic == "sick" {
+				topic.Partitions[0].Leader, topic.Partitions[0].ErrorCode = -1, kerr.LeaderNotAvailable.Code
+			}
+			reply.Topics = append(reply.Topics, topic)
+		}
+		return reply, nil, true
+	})
+}
+
+// A look-up for each message of such a backlog would take minutes.
+func TestATopicThatCannotBeLookedUpHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	for name, failure := range map[string]*kerr.Error{"no leader": nil, "not created": kerr.InvalidReplicationFactor} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, cluster := testdb.New(t), kafkatest.Start(t, kfake.NumBrokers(1), kfake.SeedTopics(1, "sound"))
+			inits := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Observe: true, Count: -1})
+			describeAs(cluster, failure)
+			db.Exec(`select outbox.publish('sick', '', key => i::text) from generate_series(1, 8000) i`)
+			db.Exec(`select outbox.publish('sound', '') from generate_series(1, 20)`)
+			forward(t, db, cluster.Brokers, "")
+			read(t, cluster.Brokers, "sound", 20)
+			assert.Equal(t, 1, inits.Hits())
+		})
+	}
 }
