@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
@@ -65,12 +66,7 @@ func TestEverythingArrivesInOrderThroughFailures(t *testing.T) {
 			from (select round, k from generate_series($1::integer + 1, $1::integer + $2::integer) round, generate_series(1, $3::integer) k order by round, k) m`,
 			rounds, roundsEach, keys)
 		rounds += roundsEach
-		forwardtest.Retry(t, func() error {
-			if n := stored(t, brokers, topic); n < before+keys {
-				return fmt.Errorf("%d records are stored", n)
-			}
-			return nil
-		})
+		awaitStored(t, brokers, topic, before+keys)
 		t.Logf("%s, with %d of %d records stored", name, stored(t, brokers, topic), rounds*keys)
 		fault()
 	}
@@ -110,9 +106,23 @@ func TestEverythingArrivesInOrderThroughFailures(t *testing.T) {
 		restart(t, cluster.Brokers[:2]...)
 	})
 
+	for n := stored(t, brokers, topic); n < int64(keys*rounds); n += keys { // however long it takes, while it moves
+		awaitStored(t, brokers, topic, n)
+	}
 	db.AwaitDrained()
 	assert.Empty(t, forwardtest.DeadLetters(db))
 	t.Logf("%d messages arrived, with %d repeats", keys*rounds, requireKeyOrder(t, brokers, topic, keys, rounds))
+}
+
+func awaitStored(t *testing.T, brokers []string, topic string, want int64) {
+	t.Helper()
+	forwardtest.Retry(t, func() error {
+		if n := stored(t, brokers, topic); n < want {
+			time.Sleep(100 * time.Millisecond) // each look costs the brokers new connections
+			return fmt.Errorf("%d records are stored, not %d", n, want)
+		}
+		return nil
+	})
 }
 
 // stored counts a topic's records.
