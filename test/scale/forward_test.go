@@ -65,15 +65,19 @@ var backlogKeys = []struct{ name, key string }{{"none", "''"}, {"1000", "'slow' 
 func BenchmarkBesideASlowDestination(b *testing.B) {
 	const key = "'other' || n % 1000"
 	for _, answer := range []time.Duration{0, 5 * time.Millisecond} {
+		n := 300_000 // about ten seconds' worth
+		if answer > 0 {
+			n = 50_000
+		}
 		for _, keys := range backlogKeys {
 			b.Run(fmt.Sprintf("other=%s/keys=%s", answer, keys.name), func(b *testing.B) {
 				r, slow, other := newRig(b), &answering{in: 2 * time.Second}, &answering{in: answer}
 				defer r.forward(slow, other)()
-				alone := r.rateOf(other, "other", slowBacklog/2, key)
+				alone := r.rateOf(other, "other", n, key)
 
 				r.fill("slow", slowBacklog, keys.key, "null")
 				report(b, 1/r.rateOf(other, "other", 1, key), "s-to-park")
-				report(b, r.rateOf(other, "other", slowBacklog/2, key)/alone, "ratio")
+				report(b, r.rateOf(other, "other", n, key)/alone, "ratio")
 				report(b, alone, "alone/s")
 			})
 		}
