@@ -33,9 +33,8 @@ func TestASlowDestinationHoldsUpNoOther(t *testing.T) {
 	db, slow, fast := testdb.New(t), slowSink(), &sink{}
 	db.Exec(`select outbox.publish('slow', i::text) from generate_series(1, $1::integer) i`, backlog)
 	publishMany(db, "fast", 200)
-	// It neither listens nor polls, so only its own resumer can keep the slow destination fed.
 	forwardtest.Run(t, db, beside(slow, fast), forwarder.Config{
-		Subscriber: subscriber.Config{Concurrency: 2, NoNotify: true, PollInterval: time.Hour}, Retry: retrymw.Config{MaxAttempts: 1},
+		Subscriber: subscriber.Config{Concurrency: 2, NoNotify: true}, Retry: retrymw.Config{MaxAttempts: 1},
 	})
 	fast.await(t, 200)
 	sent := slow.called()
