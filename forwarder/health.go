@@ -272,6 +272,9 @@ func (h *health) narrowest(a *attempt, outage *forwarding.OutageError) *circuit 
 func (h *health) parkBusy(now time.Time, resumed bool, cause error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.whole.open { // which is the better explanation
+		return h.whole.park(now, h.whole.cause)
+	}
 	h.sweep.owedAt = now
 	if resumed {
 		h.sweep.rewindAt = now

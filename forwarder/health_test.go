@@ -49,3 +49,11 @@ func TestRetryAfterPausesTheWholeDestination(t *testing.T) {
 	_, err = h.begin(now.Add(time.Minute), 4, "other")
 	assert.Error(t, err, "one probe at a time")
 }
+
+func TestAnOutageIsNamedEvenIfNoSlotIsFree(t *testing.T) {
+	h, now := healthProbing(time.Second), time.Now()
+	assert.ErrorIs(t, h.parkBusy(now, false, errBusy), errBusy)
+	a, _ := h.begin(now, 1, "t")
+	require.Error(t, h.fail(now, a, outbox.RetryAfter(Unavailable(errors.New("429")), time.Minute)))
+	assert.ErrorContains(t, h.parkBusy(now, false, errBusy), "recovers: 429")
+}

@@ -30,7 +30,9 @@ func TestAnOutageParksProbesAndResumes(t *testing.T) {
 	forwardtest.Run(t, db, []forwarder.Route{{Match: "down", To: to("down", down)}, {Match: "*", To: to("up", up)}}, forwarder.Config{
 		Retry: retrymw.Config{MaxAttempts: 1, Hooks: retrymw.Hooks{Failed: func(retrymw.Event) { handedOut.Add(1) }}},
 	})
-	forwardtest.AwaitError(db, backlog-1, `parked until destination "down" recovers: connection refused`)
+	// If the first sends are slow to fail, some are parked for that.
+	forwardtest.AwaitError(db, backlog-1, `parked until destination "down" recovers: `)
+	forwardtest.AwaitError(db, 1, `parked until destination "down" recovers: connection refused`)
 	assert.Less(t, down.called(), backlog/2, "the destination is backed off from as a whole")
 
 	calls, before := down.called(), handedOut.Load()

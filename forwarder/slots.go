@@ -76,6 +76,10 @@ func (s *slots) mayQueue(id int64) bool {
 	slow := s.slow()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// Before it takes a slot, or a burst after a quiet spell could see all taken, and none moved for long.
+	if len(s.sending) < cap(s.sending) {
+		s.movedAt = time.Now()
+	}
 	if id <= s.newestSenior {
 		s.kept = max(s.kept-1, 0)
 		return true

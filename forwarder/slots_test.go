@@ -37,3 +37,11 @@ func TestProbesWaitOnlyForAHangingDestination(t *testing.T) {
 	s.movedAt = s.movedAt.Add(-3 * time.Hour)
 	assert.Zero(t, s.vacancy().probes())
 }
+
+func TestABurstAfterAQuietSpellIsNoHang(t *testing.T) {
+	s := newSlots(1, 1, nil)
+	s.movedAt = s.movedAt.Add(-time.Hour)
+	require.True(t, s.mayQueue(1))
+	s.sending <- struct{}{} // and its goroutine has yet to go on
+	assert.Less(t, s.still(), time.Hour)
+}
