@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -135,7 +134,7 @@ func (h *Handler) perform(ctx context.Context, a action, filter admin.Filter, qu
 func returnTo(query url.Values) (page string, params url.Values) {
 	page, rest, _ := strings.Cut(strings.TrimPrefix(query.Get("back"), "./"), "?")
 	params, err := url.ParseQuery(rest)
-	if err != nil || !slices.Contains([]string{"messages", "message", "blocked"}, page) {
+	if _, ours := routes[page]; err != nil || !ours {
 		return "", url.Values{}
 	}
 	return page, params

@@ -109,26 +109,18 @@ func (h *Handler) route(w http.ResponseWriter, r *http.Request) error {
 	if isAction {
 		return h.act(w, r, act, query)
 	}
-	switch name {
-	case "":
-		// StripPrefix leaves nothing of a mount point that was typed without its slash.
-		if typed, _, _ := strings.Cut(r.RequestURI, "?"); r.URL.Path == "" && typed != "" && !strings.HasSuffix(typed, "/") {
-			return redirect(w, path.Base(typed)+"/")
-		}
-		return h.overview(w, r)
-	case "messages":
-		return h.messages(w, r, query)
-	case "message":
-		return h.message(w, r, query)
-	case "payload":
-		return h.download(w, r, query)
-	case "blocked":
-		return h.blocked(w, r, query)
-	case "find":
-		return h.find(w, r, query)
+	// StripPrefix leaves nothing of a mount point that was typed without its slash.
+	if typed, _, _ := strings.Cut(r.RequestURI, "?"); r.URL.Path == "" && typed != "" && !strings.HasSuffix(typed, "/") {
+		return redirect(w, path.Base(typed)+"/")
+	}
+	if serve, ok := routes[name]; ok {
+		return serve(h, w, r, query)
 	}
 	return serveAsset(w, r, name)
 }
+
+// routes has what each address serves. A page adds itself, in the init of its own file.
+var routes = map[string]func(*Handler, http.ResponseWriter, *http.Request, url.Values) error{}
 
 // redirect sends the browser to a page of the dashboard. http.Redirect would make the
 // address absolute, from a path that may have lost its prefix.

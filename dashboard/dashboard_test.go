@@ -156,7 +156,7 @@ func TestEmptyAndErrorStates(t *testing.T) {
 func TestAssetsAreRevalidated(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
-	for name, kind := range map[string]string{"dashboard.css": "text/css", "dashboard.js": "text/javascript", "icon.svg": "image/svg+xml"} {
+	for name, kind := range map[string]string{"overview.css": "text/css", "dashboard.js": "text/javascript", "icon.svg": "image/svg+xml"} {
 		got := s.get(name)
 		assert.Contains(t, got.Header().Get("Content-Type"), kind)
 		assert.Equal(t, http.StatusNotModified, s.request(http.MethodGet, name, "If-None-Match", got.Header().Get("ETag")).Code)

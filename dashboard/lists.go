@@ -17,6 +17,12 @@ var (
 	blockedPage  = parsePage("blocked")
 )
 
+func init() {
+	routes["messages"] = (*Handler).messages
+	routes["blocked"] = (*Handler).blocked
+	routes["find"] = (*Handler).find
+}
+
 func filterFrom(query url.Values) admin.Filter {
 	return admin.Filter{
 		State: admin.State(query.Get("state")), Topic: query.Get("topic"), Group: query.Get("group"), Pattern: query.Get("pattern"),

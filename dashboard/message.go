@@ -11,6 +11,11 @@ import (
 
 var messagePage = parsePage("message")
 
+func init() {
+	routes["message"] = (*Handler).message
+	routes["payload"] = (*Handler).download
+}
+
 func (h *Handler) load(r *http.Request, query url.Values) (admin.Message, error) {
 	id, err := integer(query, "id")
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 
 	"github.com/watermill-outbox/outbox/admin"
@@ -17,6 +18,8 @@ const (
 )
 
 var overviewPage = parsePage("overview")
+
+func init() { routes[""] = (*Handler).overview }
 
 type overviewData struct {
 	frame
@@ -76,7 +79,7 @@ const (
 
 func (s severity) String() string { return [...]string{"notable", "warning", "critical"}[s] }
 
-func (h *Handler) overview(w http.ResponseWriter, r *http.Request) error {
+func (h *Handler) overview(w http.ResponseWriter, r *http.Request, _ url.Values) error {
 	data := overviewData{frame: h.frame(r, "Overview", "overview")}
 	data.Live = true
 	now, err := h.monitor.read(r.Context())

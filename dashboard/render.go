@@ -24,9 +24,9 @@ var files embed.FS
 
 // The system's own table of types is not used: on Windows it may call a script plain text.
 var assetTypes = map[string]string{
-	"dashboard.css": "text/css; charset=utf-8",
-	"dashboard.js":  "text/javascript; charset=utf-8",
-	"icon.svg":      "image/svg+xml",
+	".css": "text/css; charset=utf-8",
+	".js":  "text/javascript; charset=utf-8",
+	".svg": "image/svg+xml",
 }
 
 func serveAsset(w http.ResponseWriter, r *http.Request, name string) error {
@@ -34,13 +34,14 @@ func serveAsset(w http.ResponseWriter, r *http.Request, name string) error {
 	if err != nil {
 		return refuse(http.StatusNotFound, "the dashboard has no such page")
 	}
-	w.Header().Set("Content-Type", assetTypes[name])
+	w.Header().Set("Content-Type", assetTypes[path.Ext(name)])
 	w.Header().Set("Cache-Control", "no-cache")
 	w.Header().Set("ETag", fmt.Sprintf(`"%.8x"`, sha256.Sum256(content)))
 	http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))
 	return nil
 }
 
+// parsePage reads a template that defines "content", and "styles" if it links a stylesheet of its own.
 func parsePage(name string) *template.Template {
 	return template.Must(template.New("layout.html").Funcs(functions).
 		ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name+".html"))

@@ -52,7 +52,7 @@ function morph(node, wanted) {
 async function refresh() {
   let problem = "";
   try {
-    const { ok, page } = await load("./");
+    const { ok, page } = await load(location.href);
     const fresh = page.getElementById("main");
     if (fresh && (ok || document.getElementById("problem"))) morph(main, fresh);
     else problem = page.getElementById("problem")?.textContent ?? "The server sent another page. Reload to see it.";
