@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/watermill-outbox/outbox/admin"
@@ -48,7 +49,7 @@ func viewPayload(payload []byte) payloadView {
 // jsonToken splits valid JSON, which may have been cut off inside a string.
 var jsonToken = regexp.MustCompile(`"(?:[^"\\]|\\.)*"?|[{\[]\s*[}\]]|[{}\[\],:]|[^\s{}\[\],:"]+`)
 
-// layOutJSON indents and colours tokens, and changes none: numbers keep their digits, and
+// layOutJSON indents and colours tokens, and changes no value: numbers keep their digits, and
 // objects their order and repeats. json.Indent would grow with the square of the depth.
 func layOutJSON(tokens []string) []span {
 	var (
@@ -74,13 +75,36 @@ func layOutJSON(tokens []string) []span {
 		case token[0] != '"':
 			s.Class = "json-literal"
 		case i+1 < len(tokens) && tokens[i+1] == ":":
-			s.Class = "json-name"
+			s.Class, s.Text = "json-name", unescape(token)
 		default:
-			s.Class = "json-string"
+			s.Class, s.Text = "json-string", unescape(token)
 		}
 		spans = append(spans, s)
 	}
 	return spans
+}
+
+// jsonEscape is a surrogate pair, or any other escape. The last form keeps the u of \\u from
+// passing for the start of one.
+var jsonEscape = regexp.MustCompile(`\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\u[0-9a-fA-F]{4}|\\.`)
+
+// unescape writes each \uXXXX in JSON as its character, if a reader would see that for what it is.
+func unescape(text string) string {
+	return jsonEscape.ReplaceAllStringFunc(text, func(escape string) string {
+		var decoded string
+		if escape[1] != 'u' || json.Unmarshal([]byte(`"`+escape+`"`), &decoded) != nil || strings.ContainsFunc(decoded, deceives) {
+			return escape
+		}
+		return decoded
+	})
+}
+
+// deceives reports a character that would seem to end a JSON string, is blank or invisible, reorders
+// text, or stands for half a surrogate pair.
+func deceives(r rune) bool {
+	const blankBraille = '\u2800'
+	return r == '"' || r == '\\' || r == utf8.RuneError || r == blankBraille || !unicode.IsPrint(r) ||
+		unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
 }
 
 // preview is a payload's beginning for a list, or its size if that would be noise.
@@ -90,7 +114,11 @@ func preview(msg admin.Summary) string {
 	if text == "" || strings.ContainsFunc(text, func(r rune) bool { return isBinary(r) || r == utf8.RuneError }) {
 		return size(msg.Size)
 	}
-	return line(200, strings.Join(strings.Fields(text), " "))
+	text = strings.Join(strings.Fields(text), " ")
+	if strings.IndexAny(text, `{["`) == 0 {
+		text = unescape(text)
+	}
+	return line(200, text)
 }
 
 // isBinary reports a control character that text has no use for.
