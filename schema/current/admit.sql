@@ -20,6 +20,9 @@ begin
     v_log := @schema@.read_log(s, v_high, w.admit);
     more := v_log.more;
     contended := false;
+    if v_log.arrivals <> '{}' and @schema@.is_queue(s) then
+        v_log.arrivals := @schema@.turn_away(s, v_log.arrivals);
+    end if;
     if v_log.arrivals <> '{}' then
         v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         v_leased := @schema@.lease(s.id, w, v_offer.offers, v_offer.positions);

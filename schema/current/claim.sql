@@ -1,4 +1,4 @@
--- The third step of an exchange: deliveries that have been parked.
+-- The fourth step of an exchange: deliveries that have been parked.
 
 -- claim leases due deliveries, each with a run of its followers. It returns them so that
 -- each lane is in order, with their lanes and what is left of the request.

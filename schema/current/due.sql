@@ -6,13 +6,14 @@
 -- for a minute and is then found anew, so a clock that steps back only delays a delivery.
 
 -- next_due is when a worker could next take something that is already admitted: the earliest
--- due time, or the expiry of another worker's lease or of the floor.
+-- due time, or the expiry of another worker's lease or of the floor. A job to withdraw is due at once.
 create function @schema@.next_due(p_subscription integer, p_lease bigint, p_suspect boolean) returns timestamptz
 language plpgsql stable as $$
 begin
     return (
         select least(
             s.due_until,
+            case when @schema@.is_queue(s) and @schema@.has_requests(s) then now() end,
             (select due_at from @schema@.deliveries
              where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
              order by due_at limit 1),

@@ -1,5 +1,5 @@
 -- exchange is a worker's one call to the database. Under the subscription's lock it runs
--- four steps, each with a file of its own, and renews the worker's lease. It must run at
+-- five steps, each with a file of its own, and renews the worker's lease. It must run at
 -- READ COMMITTED.
 --
 -- A worker numbers the exchanges of a lease in p_claim, and says in p_known which was the
@@ -26,6 +26,9 @@ create function @schema@.exchange(
     p_group text default null,          -- what the worker subscribed to
     p_pattern text default null,
     p_keep_alive interval default null, -- how long a temporary subscription is to last
+    p_worker text default null,
+    -- Its runs that have lasted for some seconds: how many, and the oldest with their ages.
+    p_slow integer default 0, p_slow_ids bigint[] default null, p_slow_us bigint[] default null,
     out status text,     -- ok, paused, yielded, or lost: the lease is gone and nothing was done
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
@@ -120,9 +123,16 @@ begin
         select r.lanes, r.spilled into v_theirs, v_spilled from @schema@.recover(v_others) r;
     end if;
 
+    if @schema@.is_queue(s) then
+        more := @schema@.withdraw(s, v_theirs || p_lanes);
+    end if;
+
     status := 'ok';
     if s.paused then
         status := 'paused';
+        more := false;
+    elsif more then
+        null; -- what is due may be withdrawn
     elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
@@ -148,6 +158,13 @@ begin
             select s.id, p_lease, '{}', 0, 0 into v_mine.subscription_id, v_mine.id, v_mine.ids, v_mine.spilled, v_mine.strained;
         end if;
         v_mine.claim := p_claim;
+        v_mine.worker := p_worker;
+        v_mine.slow_count := nullif(p_slow, 0);
+        v_mine.slow_ids := p_slow_ids;
+        v_mine.slow_since := null;
+        if p_slow > 0 then
+            v_mine.slow_since := array(select statement_timestamp() - us * interval '1 microsecond' from unnest(p_slow_us) us);
+        end if;
         v_mine.expires_at := clock_timestamp() + p_lease_time;
         if p_hungry and ids <> '{}' then
             v_mine.hungry_until := clock_timestamp() + c_hungry_for;

@@ -35,18 +35,61 @@ begin
     w.bytes := w.bytes - v_bytes;
 end $$;
 
--- finish ends those of the deliveries that p_lease holds, or with NULL, that nobody holds.
--- p_runs is as for read_messages. The caller must promote() the lanes that this frees.
-create function @schema@.finish(p_subscription integer, p_lease bigint, p_ids bigint[], p_runs bigint[] default '{}') returns void
+-- finish ends those of the deliveries that p_lease holds, which have succeeded, or with NULL, that
+-- nobody holds, which are discarded. A withdrawn job ends as its request says instead. p_runs is as
+-- for read_messages. The caller must promote() the lanes that this frees.
+create function @schema@.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] default '{}') returns void
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+declare
+    s         @schema@.subscriptions;
+    v_deleted bigint := 0;
+    v_rest    bigint[] := '{}';
+    v_entries @schema@.entry[];
+    v_unsuccessful bigint;
 begin
-    if p_ids <> '{}' then
+    if p_ids = '{}' and p_runs = '{}' then
+        return;
+    end if;
+    select * into s from @schema@.subscriptions where id = p_subscription;
+    -- A plain success leaves no entry, and is deleted without being read back.
+    if p_ids <> '{}' and p_lease is not null then
         delete from @schema@.deliveries
-        where message_id = any (p_ids) and subscription_id = p_subscription and lease_id is not distinct from p_lease;
+        where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
+          and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
+        get diagnostics v_deleted = row_count;
+    end if;
+    if v_deleted < cardinality(p_ids) then
+        v_rest := p_ids;
     end if;
     for i in 1 .. cardinality(p_runs) by 2 loop
         delete from @schema@.deliveries
-        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = p_subscription and lease_id is not distinct from p_lease;
+        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease
+          and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
+        get diagnostics v_deleted = row_count;
+        if v_deleted <= p_runs[i + 1] - p_runs[i] then
+            v_rest := v_rest || array(select generate_series(p_runs[i], p_runs[i + 1]));
+        end if;
     end loop;
+    if v_rest = '{}' then
+        return;
+    end if;
+
+    with gone as (
+        delete from @schema@.deliveries d
+        where message_id = any (v_rest) and subscription_id = s.id and lease_id is not distinct from p_lease
+        returning d, message_id, attempts, last_error
+    ), ended as (
+        select g.*, c.at, case when c.outcome is null then p_who else c.who end as who,
+               coalesce(c.outcome, case when p_lease is null then 'discarded' else 'succeeded' end) as outcome
+        from gone g left join lateral (select * from @schema@.withdrawn(g.message_id, g.d) where @schema@.is_queue(s)) c on true
+    )
+    select count(*) filter (where outcome <> 'succeeded'), array_agg(row(
+        message_id, coalesce(at, clock_timestamp()), outcome, case when outcome = 'succeeded' then attempts + 1 end,
+        who, case when outcome <> 'succeeded' then last_error end)::@schema@.entry)
+    into v_unsuccessful, v_entries
+    from ended e
+    where outcome <> 'succeeded' or message_id <= s.known_after or exists (select from @schema@.last_entry(s.id, e.message_id));
+    perform @schema@.note(s.id, v_entries);
+    update @schema@.subscriptions set unsuccessful = unsuccessful + v_unsuccessful where id = s.id and v_unsuccessful > 0;
 end $$;

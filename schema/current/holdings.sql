@@ -114,12 +114,14 @@ begin
         l.lanes := '{}';
     end if;
 
-    insert into @schema@.leases as was (subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained)
+    insert into @schema@.leases as was (
+        subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker)
     values (l.subscription_id, l.id, l.claim, l.expires_at, l.hungry_until, array(select distinct unnest(l.lanes || p_lanes)),
-            l.ids + @schema@.ranges_of(p_ids), l.spilled, l.strained)
+            l.ids + @schema@.ranges_of(p_ids), l.spilled, l.strained, l.slow_count, l.slow_ids, l.slow_since, l.worker)
     on conflict (subscription_id, id) do update
     set claim = excluded.claim, expires_at = greatest(was.expires_at, excluded.expires_at), hungry_until = excluded.hungry_until,
-        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained;
+        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained,
+        slow_count = excluded.slow_count, slow_ids = excluded.slow_ids, slow_since = excluded.slow_since;
 end $$;
 
 -- renew extends leases whose exchanges are late, and returns those that it has. It waits for

@@ -1,62 +1,193 @@
--- unfinished_job is the UUID of a job that is waiting or running, and NULL for one that
--- is done, dead, discarded or deleted.
-create function @schema@.unfinished_job(p_message bigint) returns text
+-- How jobs are enqueued with a unique key, and found again.
+
+create function @schema@.is_job_topic(topic text) returns boolean
+language sql immutable as $$
+    select topic collate "C" ~ '^[$]job(/[A-Za-z0-9_.:-]+){2}$' and greatest(length(split_part(topic, '/', 2)), length(split_part(topic, '/', 3))) <= 100
+$$;
+
+-- job_standing says whether a job is waiting, leased or dead. The state is NULL if it is finished, withdrawn
+-- or no job. stopping means that it is leased, and has been asked to stop.
+create function @schema@.job_standing(p_message bigint, out uuid text, out queue text, out state text, out stopping boolean)
 language plpgsql stable set enable_seqscan = off set jit = off as $$
+declare
+    v_xid xid8;
+    s     @schema@.subscriptions;
+    d     @schema@.deliveries;
 begin
-    return (
-        select m.uuid
-        from @schema@.messages m
-        left join @schema@.subscriptions s
-            on s.consumer_group = 'jobs' and s.pattern = '$job/' || split_part(m.topic, '/', 2) || '/*'
-        where m.id = p_message and (
-            s.id is null
-            or not @schema@.admitted(s, m.id, m.xid)
-            or (select d.state <> 'dead' and not d.committed
-                from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)));
+    stopping := false;
+    select m.uuid, @schema@.queue_of(m.topic), m.xid into uuid, queue, v_xid from @schema@.messages m where m.id = p_message and starts_with(m.topic, '$job/');
+    select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = queue;
+    select * into d from @schema@.deliveries where message_id = p_message and subscription_id = s.id;
+    state := case
+        when uuid is null or d.committed then null
+        when d.state in ('leased', 'dead') then d.state::text
+        when found or s.id is null or not @schema@.admitted(s, p_message, v_xid) then 'waiting' end;
+    -- A publisher with the grants of version 1 has none on the table.
+    if state is not null and has_table_privilege('@schema@.cancels', 'select') then
+        if exists (select from @schema@.withdrawn(p_message, d)) then
+            state := null;
+        elsif state = 'leased' then
+            stopping := exists (select from @schema@.cancels where message_id = p_message and outcome <> 'superseded');
+        end if;
+    end if;
 end $$;
 
--- append_unique appends, in order, the jobs whose unique key is '' or free. It returns,
--- for each, its own UUID or that of the job that holds its key.
-create function @schema@.append_unique(
+-- find_jobs returns the newest job with a UUID, or else the latest with a unique key, followed by
+-- those that it superseded and that may yet run. A job is known by its name, in whichever queue.
+create function @schema@.find_jobs(p_topic text, p_uuid text, p_unique_key text) returns bigint[]
+language plpgsql stable set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+    v_name   text := split_part(p_topic, '/', 3);
+    v_bucket bigint := (select max(id) >> 15 from @schema@.messages);
+    v_id     bigint;
+begin
+    if p_unique_key <> '' then
+        return (select message_id || earlier from @schema@.unique_jobs where job = v_name and key = p_unique_key);
+    elsif exists (select from pg_index where indexrelid = to_regclass('@schema@.messages_by_uuid') and indisvalid) then
+        return array(
+            select max(id + 0) from @schema@.messages
+            where uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name);
+    end if;
+    while v_id is null and v_bucket is not null loop
+        select max(id + 0), (select max(id) >> 15 from @schema@.messages where id < v_bucket << 15) into v_id, v_bucket
+        from @schema@.messages
+        where id >> 15 = v_bucket
+          and uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name;
+    end loop;
+    return array[v_id];
+end $$;
+
+-- append_jobs appends jobs in order. One whose unique key is taken is left out, unless it has a
+-- debounce. It returns, for each, its own UUID or that of the job that holds its key.
+create function @schema@.append_jobs(
     p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[],
-    p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[]
+    p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[],
+    p_debounces bigint[], p_max_waits bigint[]
 ) returns text[]
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     v_job     text := split_part(p_topic, '/', 3);
     v_holders text[] := '{}';
     v_holder  text;
-    v_id      bigint;
+    v_due_at  timestamptz;
+    u         @schema@.unique_jobs;
     j         record;
 begin
-    -- Lock the keys in one order, so that two batches cannot deadlock. The update is
-    -- never made, but its row is locked all the same.
-    insert into @schema@.unique_jobs (job, key)
-    select distinct v_job, k collate "C" from unnest(p_unique_keys) k where k <> '' order by 2
-    on conflict (job, key) do update set message_id = null where false;
-
+    perform @schema@.lock_keys(v_job, p_unique_keys);
     for j in
-        select * from unnest(p_uuids, p_keys, p_metadata, p_payloads, p_run_ats, p_delays, p_max_attempts, p_unique_keys)
-            as j (uuid, key, metadata, payload, run_at, delay, max_attempts, unique_key)
+        select * from unnest(p_uuids, p_keys, p_metadata, p_payloads, p_run_ats, p_delays, p_max_attempts, p_unique_keys, p_debounces, p_max_waits)
+            as j (uuid, key, metadata, payload, run_at, delay, max_attempts, unique_key, debounce, max_wait)
     loop
-        v_holder := (select @schema@.unfinished_job(message_id) from @schema@.unique_jobs where job = v_job and key = j.unique_key);
+        select * into u from @schema@.unique_jobs where job = v_job and key = j.unique_key;
+        v_holder := null;
+        if j.debounce > 0 then
+            u := @schema@.supersede(u, nullif(j.max_wait, 0) * interval '1 microsecond');
+            v_due_at := least(clock_timestamp() + j.debounce * interval '1 microsecond', u.deadline);
+            j.key := coalesce(nullif(j.key, ''), @schema@.debounce_key(v_job, u.key));
+        else
+            if u.message_id is not null then
+                v_holder := (select uuid from @schema@.job_standing(u.message_id) where state <> 'dead' and not stopping);
+            end if;
+            v_due_at := least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond');
+            u.deadline := null;
+        end if;
         if v_holder is null then
             insert into @schema@.messages (topic, uuid, key, metadata, payload, due_at, max_attempts)
-            values (p_topic, j.uuid, j.key, nullif(j.metadata, '')::jsonb, j.payload,
-                    least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond'),
-                    nullif(j.max_attempts, 0))
-            returning id into v_id;
-            update @schema@.unique_jobs set message_id = v_id where job = v_job and key = j.unique_key;
+            values (p_topic, j.uuid, j.key, nullif(j.metadata, '')::jsonb, j.payload, v_due_at, nullif(j.max_attempts, 0))
+            returning id into u.message_id;
+            update @schema@.unique_jobs set message_id = u.message_id, deadline = u.deadline, earlier = u.earlier where job = u.job and key = u.key;
+            if p_notify then
+                perform @schema@.wake(p_topic);
+                p_notify := false;
+            end if;
         end if;
         v_holders := v_holders || coalesce(v_holder, j.uuid);
     end loop;
-    if p_notify and v_id is not null then
-        perform @schema@.wake(p_topic);
-    end if;
     return v_holders;
 end $$;
 
--- prune_unique_jobs deletes the free keys among the next p_limit after (p_job, p_key),
+-- lock_keys locks unique keys in one order, so that two batches cannot deadlock. The update is
+-- never made, but its row is locked all the same.
+create function @schema@.lock_keys(p_job text, p_keys text[]) returns void
+language plpgsql as $$
+begin
+    insert into @schema@.unique_jobs (job, key)
+    select distinct p_job, k collate "C" from unnest(p_keys) k where k <> '' order by 2
+    on conflict (job, key) do update set message_id = null where false;
+end $$;
+
+-- debounce_key is the ordering key that keeps the runs of a unique key apart.
+create function @schema@.debounce_key(p_job text, p_key text) returns text
+language sql stable as $$
+    select '$debounce/' || p_job || '/' || case when octet_length(p_key) <= 900 then p_key else encode(sha256(convert_to(p_key, 'UTF8')), 'hex') end
+$$;
+
+-- supersede makes way for a debounced job, and returns its key's row with the new deadline.
+--
+-- The latest job is spared if it is leased, or has reached its deadline: under steady enqueues, a queue
+-- that lags would otherwise never run any. One spared job that waits is enough, however long workers are away.
+create function @schema@.supersede(u @schema@.unique_jobs, p_max_wait interval) returns @schema@.unique_jobs
+language plpgsql as $$
+declare
+    v_latest record := @schema@.job_standing(u.message_id);
+    v_waits  boolean;
+    v_spare  boolean;
+begin
+    select array_agg(id), bool_or(j.state = 'waiting') into u.earlier, v_waits
+    from unnest(u.earlier) id, @schema@.job_standing(id) j
+    where j.state is not null;
+    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and v_waits is not true);
+    if v_latest.state is not null then
+        insert into @schema@.cancels (message_id, outcome, queue, spare) values (u.message_id, 'superseded', v_latest.queue, v_spare is true);
+        u.earlier := u.earlier || u.message_id;
+    end if;
+    if v_latest.state is null or v_spare or u.deadline is null or p_max_wait is null then
+        u.deadline := clock_timestamp() + p_max_wait;
+    end if;
+    return u;
+end $$;
+
+-- enqueue is publish for a job with a unique key. It returns the job's UUID, or that of the job that holds the key.
+create function @schema@.enqueue(
+    topic        text,
+    args         jsonb,
+    unique_key   text default null,
+    key          text default null,
+    delay        interval default null,
+    run_at       timestamptz default null,
+    max_attempts integer default null,
+    debounce     interval default null,
+    max_wait     interval default null,
+    uuid         text default null,
+    notify       boolean default true
+) returns text
+language plpgsql as $$
+declare
+    v_payload bytea := convert_to(args::text, 'UTF8');
+    v_problem text := case
+        when not @schema@.is_job_topic(coalesce(topic, ''))
+            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', left(topic, 255))
+        when args is null then 'args is NULL; pass ''null'' or ''{}'' for none'
+        when octet_length(unique_key) > 1024 then format('unique_key has %s bytes, over the limit of 1024', octet_length(unique_key))
+        when debounce is not null and coalesce(unique_key, '') = '' then 'debounce needs a unique_key'
+        when debounce is not null and num_nonnulls(delay, run_at) > 0 then 'give debounce, or delay or run_at, not both'
+        when debounce not between '1 microsecond' and '100 years' then format('debounce %s must be positive, and 100 years at most', debounce)
+        when max_wait is not null and (max_wait between debounce and '100 years') is not true then 'max_wait needs a debounce, and must lie between that and 100 years'
+        else @schema@.publish_problem(topic, v_payload, key, null, delay, run_at, max_attempts, uuid)
+    end;
+begin
+    if v_problem is not null then
+        raise exception 'outbox: cannot enqueue: %', v_problem using errcode = 'invalid_parameter_value';
+    elsif coalesce(unique_key, '') = '' then
+        return @schema@.publish(topic, v_payload, key, null, delay, run_at, max_attempts, uuid, notify);
+    end if;
+    return (@schema@.append_jobs(
+        topic, array[coalesce(uuid, gen_random_uuid()::text)], array[coalesce(key, '')], '{""}', array[v_payload],
+        array[to_jsonb(coalesce(run_at, clock_timestamp() + delay)) #>> '{}'], null, array[max_attempts], notify, array[unique_key],
+        array[extract(epoch from debounce) * 1e6]::bigint[], array[extract(epoch from max_wait) * 1e6]::bigint[]))[1];
+end $$;
+
+-- prune_unique_jobs deletes the keys whose jobs have left the log, among the next p_limit after (p_job, p_key),
 -- and returns the last that it looked at, or NULLs at the end. It waits for no lock.
 create function @schema@.prune_unique_jobs(inout p_job text, inout p_key text, p_limit integer, out deleted bigint)
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
@@ -65,7 +196,7 @@ declare
     v_keys text[];
     v_free tid[];
 begin
-    select array_agg(job), array_agg(key), array_agg(ctid) filter (where @schema@.unfinished_job(message_id) is null)
+    select array_agg(job), array_agg(key), array_agg(ctid) filter (where not exists (select from @schema@.messages where id = any (message_id || earlier)))
     into v_jobs, v_keys, v_free
     from (select ctid, * from @schema@.unique_jobs where (job, key) > (p_job, p_key) order by job, key limit p_limit) page;
     p_job := v_jobs[p_limit];
@@ -73,6 +204,7 @@ begin
 
     -- Judge again under the row locks: an enqueue may have taken a key meanwhile.
     v_free := array(select ctid from @schema@.unique_jobs where ctid = any (v_free) for update skip locked);
-    delete from @schema@.unique_jobs where ctid = any (v_free) and @schema@.unfinished_job(message_id) is null;
+    delete from @schema@.unique_jobs
+    where ctid = any (v_free) and not exists (select from @schema@.messages where id = any (message_id || earlier) offset 0);
     get diagnostics deleted = row_count;
 end $$;

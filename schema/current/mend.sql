@@ -54,15 +54,16 @@ end $$;
 
 -- requeue revives dead letters. One that has kept its lane is still first in it. The
 -- others join the tails of their lanes, in the order of p_ids.
-create function @schema@.requeue(p_subscription integer, p_ids bigint[]) returns bigint
+create function @schema@.requeue(p_subscription integer, p_ids bigint[], p_by text) returns bigint
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
     v_lanes text[];
+    v_entries @schema@.entry[];
 begin
     with revived as (
         update @schema@.deliveries d
-        set attempts = 0, suspicion = 0, due_at = clock_timestamp(),
+        set attempts = 0, unproven = null, suspicion = 0, due_at = clock_timestamp(),
             position = case when d.lane = '' then s.last_position + array_position(p_ids, d.message_id) else d.position end,
             (lane, state) = (
                 select lane, @schema@.parked_state(lane)
@@ -71,17 +72,23 @@ begin
                     @schema@.lane_of(s.serial, (select key from @schema@.messages where id = d.message_id)),
                     '') lane)
         where d.message_id = any (p_ids) and d.subscription_id = s.id and d.state = 'dead'
-        returning d.lane
+          and not (@schema@.is_queue(s) and exists (select from @schema@.withdrawn(d.message_id, d)))
+        returning d.message_id, d.lane
     )
-    select coalesce(array_agg(lane), '{}') into v_lanes from revived;
-    update @schema@.subscriptions set last_position = last_position + cardinality(p_ids) where id = s.id;
+    select coalesce(array_agg(lane), '{}'), array_agg(row(message_id, clock_timestamp(), 'requeued', null, p_by, null)::@schema@.entry)
+    into v_lanes, v_entries
+    from revived;
+    perform @schema@.note(s.id, v_entries);
+    update @schema@.subscriptions
+    set last_position = last_position + cardinality(p_ids), unsuccessful = unsuccessful + cardinality(p_ids)
+    where id = s.id;
     perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
     perform @schema@.wake(s.pattern);
     return cardinality(v_lanes);
 end $$;
 
--- discard finishes deliveries, as an ack would.
-create function @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean) returns bigint
+-- discard finishes deliveries that no worker holds.
+create function @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean, p_by text) returns bigint
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
@@ -90,7 +97,7 @@ begin
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane), '{}') into p_ids, v_lanes
     from @schema@.deliveries
     where message_id = any (p_ids) and subscription_id = s.id and lease_id is null and (state = 'dead' or not p_only_dead);
-    perform @schema@.finish(s.id, null, p_ids);
+    perform @schema@.finish(s.id, null, p_by, p_ids);
     perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
     perform @schema@.wake(s.pattern);
     return cardinality(v_lanes);

@@ -33,13 +33,37 @@ end $$;
 create function @schema@.can_run(topic text) returns boolean
 language plpgsql stable as $$
 begin
-    if topic collate "C" ~ '^[$]job(/[A-Za-z0-9_.:-]+){2}$' and greatest(length(split_part(topic, '/', 2)), length(split_part(topic, '/', 3))) <= 100 then
+    if @schema@.is_job_topic(topic) then
         return true;
     elsif not has_table_privilege('@schema@.subscriptions', 'select') then
         return false;
     end if;
     return exists (select from @schema@.subscriptions where consumer_group <> 'jobs' and @schema@.matches(pattern, topic));
 end $$;
+
+-- publish_problem says why a message cannot be published, or is NULL.
+create function @schema@.publish_problem(
+    topic text, payload bytea, key text, metadata jsonb, delay interval, run_at timestamptz, max_attempts integer, uuid text
+) returns text
+language sql stable as $$
+    select case
+        when coalesce(topic, '') = '' then 'the topic is empty'
+        when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
+        when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
+        when starts_with(topic, '$job/') and not @schema@.can_run(topic)
+            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', topic)
+        when payload is null then 'the payload is NULL; pass '''' for an empty one'
+        when octet_length(payload) > 16777216 then format('the payload has %s bytes, over the limit of 16777216', octet_length(payload))
+        when octet_length(key) > 1024 then format('the key has %s bytes, over the limit of 1024', octet_length(key))
+        when octet_length(uuid) > 255 then format('the UUID has %s bytes, over the limit of 255', octet_length(uuid))
+        when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
+            then 'metadata must be a JSON object whose values are strings'
+        when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
+        when delay is not null and run_at is not null then 'give delay or run_at, not both'
+        when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
+        when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
+    end
+$$;
 
 -- publish appends a message in the calling transaction and returns its UUID.
 create function @schema@.publish(
@@ -69,23 +93,7 @@ begin
         max_attempts := coalesce(max_attempts, (metadata ->> '_outbox_max_attempts')::integer);
         metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
     end if;
-    v_problem := case
-        when coalesce(topic, '') = '' then 'the topic is empty'
-        when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
-        when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
-        when starts_with(topic, '$job/') and not @schema@.can_run(topic)
-            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', topic)
-        when payload is null then 'the payload is NULL; pass '''' for an empty one'
-        when octet_length(payload) > 16777216 then format('the payload has %s bytes, over the limit of 16777216', octet_length(payload))
-        when octet_length(v_key) > 1024 then format('the key has %s bytes, over the limit of 1024', octet_length(v_key))
-        when octet_length(uuid) > 255 then format('the UUID has %s bytes, over the limit of 255', octet_length(uuid))
-        when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
-            then 'metadata must be a JSON object whose values are strings'
-        when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
-        when delay is not null and run_at is not null then 'give delay or run_at, not both'
-        when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
-        when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
-    end;
+    v_problem := @schema@.publish_problem(topic, payload, v_key, metadata, delay, run_at, max_attempts, uuid);
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;

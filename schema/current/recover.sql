@@ -23,11 +23,12 @@ begin
 end $$;
 
 -- take_over ends an expired lease. Nobody knows which of its deliveries had started,
--- so each spends an attempt, but none dies here. A lane in which a handler is
+-- so each spends an attempt (see attempts.sql), but none dies here. A lane in which a handler is
 -- committing stays with the revoked lease until a later call.
 create function @schema@.take_over(l @schema@.leases) returns void
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = on set jit = off as $$
 declare
+    c_error constant text := 'lease expired: the worker crashed, froze or lost the database while it held this message';
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
@@ -58,7 +59,7 @@ begin
         where message_id = any (v_free) and subscription_id = l.subscription_id and (lane = '' or lane <> all (v_busy)));
 
     -- A committed delivery is done, and so is everything before it in its lane.
-    perform @schema@.finish(l.subscription_id, l.id, array(
+    perform @schema@.finish(l.subscription_id, l.id, l.worker, array(
         select message_id
         from (
             select message_id, committed or (lane <> '' and bool_or(committed) over (partition by lane order by position desc)) as done
@@ -70,13 +71,18 @@ begin
     update @schema@.deliveries
     set state = @schema@.parked_state(lane), lease_id = null, claim = null,
         attempts = least(attempts + 1, 2147483646),
-        suspicion = case when v_alone then 3 else least(suspicion + 1, 3) end,
+        unproven = case when last_run is null and l.worker is not null then coalesce(unproven, 0) + 1 end,
+        suspicion = case when v_alone or last_run then 3 else least(suspicion + 1, 3) end,
+        last_run = null,
         failed_at = clock_timestamp(),
-        last_error = @schema@.beside_kept(
-            'lease expired: the worker crashed, froze or lost the database while it held this message', coalesce(kept_error, last_error)),
+        last_error = @schema@.beside_kept(c_error, coalesce(kept_error, last_error)),
         kept_error = coalesce(kept_error, last_error, '')
     where message_id = any (v_free) and subscription_id = l.subscription_id;
     perform @schema@.note_due(l.subscription_id, v_free);
+    perform @schema@.note_failures(l.subscription_id, array(
+        select row(message_id, failed_at, 'crashed', attempts, l.worker, c_error)::@schema@.entry
+        from @schema@.deliveries where message_id = any (v_free) and subscription_id = l.subscription_id));
+    perform @schema@.reopen(s.pattern, @schema@.ranges_of(v_free)) from @schema@.subscriptions s where s.id = l.subscription_id and @schema@.is_queue(s);
 
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;

@@ -67,3 +67,15 @@ begin
     end loop;
     return v_result;
 end $$;
+
+create function @schema@.requeue(p_subscription integer, p_ids bigint[]) returns bigint
+language sql as $$ select @schema@.requeue($1, $2, null) $$;
+
+create function @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean) returns bigint
+language sql as $$ select @schema@.discard($1, $2, $3, null) $$;
+
+create function @schema@.append_unique(
+    p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[],
+    p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[]
+) returns text[]
+language sql as $$ select @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null) $$;

@@ -75,6 +75,7 @@ begin
             returning lane, state
         )
         select count(*), array_agg(lane) filter (where lane <> '' and state <> 'waiting') into changed, v_lanes from forgotten;
+        update @schema@.subscriptions set unsuccessful = unsuccessful + changed where id = s.id;
     when 'unblock' then
         update @schema@.deliveries set lane = '' where message_id = any (v_ids) and subscription_id = s.id and state::text = 'dead' and lane > '';
         get diagnostics changed = row_count;
@@ -120,7 +121,11 @@ begin
             r.since := v_upto + interval '1 microsecond';
             exit when v_upto is not null;
         else
-            v_page := @schema@.reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            if r.steps[1] = 'retell' then
+                v_page := @schema@.retell_page(s, coalesce(r.reached, r.start));
+            else
+                v_page := @schema@.reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            end if;
             r.changed := r.changed + v_page.changed;
             r.reached := v_page.upto;
             exit when r.reached is not null;
@@ -171,8 +176,8 @@ begin
     if not @schema@.vacate(s.id) then
         return null;
     elsif s.reshape is null then
-        update @schema@.subscriptions set last_id = least(last_id, p_first - 1) where id = s.id;
-        s.reshape := @schema@.plan_reshape(case when p_consumer is null then '{forget}' else '{forget,inbox}' end::text[], p_first - 1)
+        update @schema@.subscriptions set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1) where id = s.id;
+        s.reshape := @schema@.plan_reshape(case when p_consumer is null then '{forget,retell}' else '{forget,retell,inbox}' end::text[], p_first - 1)
             || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
     end if;
     r := @schema@.carry_on(s);
@@ -212,7 +217,9 @@ begin
     end if;
     update @schema@.subscriptions
     set consumer_group = coalesce(p_group, consumer_group), pattern = coalesce(p_pattern, pattern),
-        serial = p_serial, dead_blocks = p_dead_blocks, revision = revision + 1
+        serial = p_serial, dead_blocks = p_dead_blocks, revision = revision + 1,
+        -- The cursor has passed topics that only the new pattern matches.
+        known_after = case when p_pattern <> pattern then greatest(known_after, last_id) else known_after end
     where id = s.id
     returning * into s;
     if v_steps is null then

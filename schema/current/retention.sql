@@ -3,7 +3,8 @@
 
 -- deletable lists the messages in (p_after, p_upto] that are old and finished: every
 -- subscription that matches one has admitted it, and no delivery refers to it. One that was never
--- meant for any subscription, not even for a temporary one, waits for its first.
+-- meant for any subscription, not even for a temporary one, waits for its first, unless it is a
+-- job that has been withdrawn.
 --
 -- A message newer than a cursor's last move has not been admitted, whatever its id and
 -- transaction id suggest after a move to another cluster: see adopt_cursor.
@@ -26,7 +27,8 @@ begin
         left join @schema@.heard(array(select distinct topic from aged), p_after, p_upto) h on h.topic = m.topic
         where (
             select bool_and(@schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
-                and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed)
+                and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed
+                    or m.id in (select message_id from @schema@.cancels where message_id > p_after and message_id <= p_upto and not spare))
             from unnest(r.subscriptions) s)
         except
         select message_id from @schema@.deliveries
@@ -99,6 +101,7 @@ begin
         v_ids := @schema@.deletable(w, v_before, p_after, v_page.upto);
         delete from @schema@.messages where id = any (v_ids);
         get diagnostics deleted = row_count;
+        perform @schema@.forget_accounts(v_ids);
     end if;
     kept := v_page.aged - deleted;
     judged := v_page.last_aged;

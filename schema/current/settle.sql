@@ -24,10 +24,16 @@ begin
     if l.claim > p_known then
         v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(l, p_known));
     end if;
-    perform @schema@.finish(s.id, l.id, p_acks, p_ack_runs);
+    perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
-        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l.id, p_given_back, p_failures) g;
+        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l, p_given_back, p_failures) g;
         v_left := v_left - @schema@.ranges_of(stalled);
+    end if;
+    if (p_acks <> '{}' or p_ack_runs <> '{}') and (s.failing_since is not null or p_given_back <> '{}') then
+        update @schema@.subscriptions set failing_since = null, failed_runs = 0 where id = s.id and failing_since is not null;
+    end if;
+    if @schema@.is_queue(s) then
+        perform @schema@.reopen(s.pattern, v_left);
     end if;
     v_rest := @schema@.let_go(l, v_left);
     l := v_rest.l;
@@ -50,7 +56,7 @@ $$;
 -- its verdict. A row that a handler's transaction has locked stays leased, and is
 -- returned with its lane, for the worker to give back later.
 create function @schema@.give_back(
-    s @schema@.subscriptions, p_lease bigint, p_ids bigint[], p_failures jsonb,
+    s @schema@.subscriptions, l @schema@.leases, p_ids bigint[], p_failures jsonb,
     out stalled bigint[], out stalled_lanes text[]
 )
 language plpgsql as $$
@@ -59,48 +65,63 @@ declare
 begin
     v_locked := array(
         select message_id from @schema@.deliveries
-        where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
+        where message_id = any (p_ids) and subscription_id = s.id and lease_id = l.id
         for update skip locked);
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane) filter (where lane <> ''), '{}')
     into stalled, stalled_lanes
     from @schema@.deliveries
     where message_id = any (array(select unnest(p_ids) except select unnest(v_locked)))
-      and subscription_id = s.id and lease_id = p_lease;
+      and subscription_id = s.id and lease_id = l.id;
 
     -- A commit whose reply was lost looked like a failure to the worker.
-    perform @schema@.finish(s.id, p_lease, array(
+    perform @schema@.finish(s.id, l.id, l.worker, array(
         select message_id from @schema@.deliveries where message_id = any (v_locked) and subscription_id = s.id and committed));
 
     update @schema@.deliveries d
-    set lease_id = null, claim = null,
-        (state, lane, due_at, attempts, suspicion, failed_at, last_error, kept_error, waits_for) = (
+    set lease_id = null, claim = null, last_run = null,
+        (state, lane, due_at, attempts, unproven, suspicion, failed_at, last_error, kept_error, waits_for) = (
             select case when f.dead then 'dead' else @schema@.parked_state(d.lane) end,
                    case when f.dead and (f.unblock or not s.dead_blocks) then '' else d.lane end,
                    coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
                    least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
-                   case when f.spend is null then d.suspicion else 0 end,
+                   case when f.spend is not true then d.unproven end,
+                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion else 0 end,
                    case when f.spend is null then d.failed_at else clock_timestamp() end,
                    case when f.spend is null then d.last_error when f.spend or f.dead then f.error
                         else @schema@.beside_kept(f.error, coalesce(d.kept_error, d.last_error)) end,
                    case when f.spend is null then d.kept_error when f.spend or f.dead then null else coalesce(d.kept_error, d.last_error, '') end,
                    case when f.spend is null then d.waits_for else f.waits_for end
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
-                as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text, waits_for text))
+                as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text))
     where message_id = any (v_locked) and subscription_id = s.id;
     perform @schema@.note_due(s.id, v_locked);
+    perform @schema@.note_failures(s.id, array(
+        select row(message_id, failed_at, case when p_failures -> message_id::text -> 'lapsed' = 'true' then 'crashed' else 'failed' end,
+                   attempts, l.worker, last_error)::@schema@.entry
+        from @schema@.deliveries
+        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
 end $$;
 
 -- commit_delivery is the last statement of a handler's transaction. It fails unless
 -- the claim still holds the row, and its row lock makes a takeover skip the row
 -- until the transaction ends. The lane stays with the lease, so this needs no
--- subscription lock.
+-- subscription lock. It also fails for a job that another transaction has cancelled.
 create function @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint) returns void
 language plpgsql set enable_seqscan = off as $$
+declare
+    v_cancelled boolean;
 begin
     update @schema@.deliveries set committed = true
     where message_id = p_message and subscription_id = p_subscription
-      and lease_id = p_lease and claim = p_claim and not committed;
+      and lease_id = p_lease and claim = p_claim and not committed
+    returning cancelled or exists (
+        select from @schema@.cancels c
+        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+          and (select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription))
+    into v_cancelled;
     if not found then
         raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
+    elsif v_cancelled then
+        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
     end if;
 end $$;

@@ -62,8 +62,8 @@ begin
         if p_from_newest then
             v_last_id := @schema@.last_message_id();
         end if;
-        insert into @schema@.subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, seen, epoch, floor_id)
-        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
+        insert into @schema@.subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, known_after, seen, epoch, floor_id)
+        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
         on conflict do nothing;
         created := found;
         select * into s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;

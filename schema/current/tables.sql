@@ -43,8 +43,8 @@ create index messages_by_xid on @schema@.messages (xid, id) where xid <> '0';
 
 -- A consumer group's interest in a topic or pattern, and its cursor in the log.
 -- Every write to a subscription's deliveries and leases holds this row's lock,
--- except for a handler's own mark on the delivery it runs (see commit_delivery), and a
--- renewal (see renew).
+-- except for a worker's own marks on a delivery that it runs (see commit_delivery and
+-- mark_runs), and a renewal (see renew).
 create table @schema@.subscriptions (
     id             integer generated always as identity (cycle) primary key, -- temporary ones use many
     consumer_group text collate "C" not null,
@@ -76,6 +76,13 @@ create table @schema@.subscriptions (
     -- A temporary subscription has an expiry, and began after this message: see temporary.sql.
     expires_at     timestamptz,
     after_id       bigint not null default 0,
+    -- Up to this id, only the table history can say that a message has succeeded.
+    known_after    bigint not null default 0,
+    -- The positions that led to no success. The others have, or still have a delivery.
+    unsuccessful   bigint not null default 0,
+    -- The runs that have failed since the last success, and when the first of them did.
+    failing_since  timestamptz,
+    failed_runs    bigint not null default 0,
     unique (consumer_group, pattern)
 ) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
@@ -113,6 +120,12 @@ create table @schema@.leases (
     -- How many of its deliveries are in holds, and for how many exchanges in a row more should be.
     spilled         integer not null default 0,
     strained        smallint not null default 0,
+    -- How many runs have lasted for some seconds, and the oldest of them. NULL: none.
+    slow_count      integer,
+    slow_ids        bigint[],
+    slow_since      timestamptz[],
+    -- Its host and process. A worker of version 1 gives none, and marks no last attempt.
+    worker          text,
     primary key (subscription_id, id)
 ) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
@@ -167,6 +180,12 @@ create table @schema@.deliveries (
     waits_for       text collate "C",
     -- After a snooze or an expired lease, the handler's error from before, or ''. Otherwise NULL.
     kept_error      text,
+    -- A run has started under this lease, and whether it is the last: see attempts.sql.
+    last_run        boolean,
+    -- How many of the latest attempts were charged by takeovers that found no such mark.
+    unproven        integer,
+    -- The job was cancelled while it was leased, and can no longer succeed. Otherwise NULL.
+    cancelled       boolean,
     primary key (message_id, subscription_id)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_cost_delay = 1);
 
@@ -179,6 +198,48 @@ create index deliveries_due on @schema@.deliveries (subscription_id, (suspicion 
     where state = 'due';
 create index deliveries_by_lane on @schema@.deliveries (subscription_id, lane, position)
     where state <> 'leased' and lane <> '';
+
+-- A delivery's failed attempts, what operators did to it, and how it ended: see history.sql.
+create table @schema@.history (
+    message_id      bigint not null,
+    subscription_id integer not null,
+    n               integer not null, -- from 1, with a gap where entries were dropped
+    at              timestamptz not null,
+    kind            text not null,    -- failed, crashed, requeued, replayed, or an ending
+    attempt         integer,
+    who             text,             -- the worker or the operator, if known
+    error           text,             -- for an ending other than success, the last one
+    primary key (message_id, subscription_id, n)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+create index history_endings on @schema@.history (kind, message_id) where kind in ('discarded', 'cancelled', 'superseded');
+
+-- Requests to end jobs, until an exchange has carried them out: see cancel.sql. Each
+-- transaction inserts a row of its own, so that none waits for another.
+create table @schema@.cancels (
+    message_id bigint not null,
+    xid        xid8 not null default pg_current_xact_id(),
+    at         timestamptz not null default clock_timestamp(),
+    -- The job may have one run, and ends by this request only if that fails.
+    spare      boolean not null default false,
+    deferred   boolean not null default false,
+    outcome    text not null,             -- cancelled, discarded, or superseded, which interrupts no run
+    queue      text collate "C" not null, -- the pattern of the job's queue
+    who        text,
+    primary key (message_id, xid, outcome)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+create index cancels_by_queue on @schema@.cancels (queue, deferred, message_id);
+
+-- A job's progress and its result, as JSON. Its transaction writes the one and not the other, so
+-- each has a row of its own.
+create table @schema@.reports (
+    message_id bigint not null,
+    at         timestamptz not null default clock_timestamp(),
+    kind       text not null,
+    value      text not null,
+    primary key (message_id, kind)
+) with (autovacuum_vacuum_scale_factor = 0.05);
 
 -- The messages that each consumer has handled. A row is inserted in the transaction
 -- that does the work, so a second copy waits for the first, and runs only if that
@@ -199,6 +260,9 @@ create table @schema@.unique_jobs (
     message_id bigint,
     job        text collate "C" not null,
     key        text collate "C" not null,
+    -- For a debounced job: when it must run at the latest, and those that it superseded and that may yet run.
+    deadline   timestamptz,
+    earlier    bigint[],
     primary key (job, key)
 );
 

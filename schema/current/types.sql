@@ -13,6 +13,9 @@ create type @schema@.request as (
     admit    integer  -- messages to read from the log, leased or not
 );
 
+-- What is to be added to a delivery's history.
+create type @schema@.entry as (message_id bigint, at timestamptz, kind text, attempt integer, who text, error text);
+
 -- The progress of a change to a whole subscription, as stored in subscriptions.reshape.
 create type @schema@.reshaping as (
     request  jsonb,       -- what was asked for, to tell a repeated call from another

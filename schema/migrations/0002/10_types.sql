@@ -20,3 +20,5 @@ create type @schema@.reshaping as (
     until    timestamptz,
     records  bigint
 );
+
+create type @schema@.entry as (message_id bigint, at timestamptz, kind text, attempt integer, who text, error text);

@@ -21,16 +21,62 @@ create table @schema@.listened (
 create index listened_wildcards on @schema@.listened (after_id) where strpos(pattern, '*') > 0;
 create index listened_by_age on @schema@.listened (noted_at);
 
--- Whoever may use the leases may use these tables likewise.
+-- A delivery's failed attempts, what operators did to it, and how it ended: see history.sql.
+create table @schema@.history (
+    message_id      bigint not null,
+    subscription_id integer not null,
+    n               integer not null, -- from 1, with a gap where entries were dropped
+    at              timestamptz not null,
+    kind            text not null,    -- failed, crashed, requeued, replayed, or an ending
+    attempt         integer,
+    who             text,             -- the worker or the operator, if known
+    error           text,             -- for an ending other than success, the last one
+    primary key (message_id, subscription_id, n)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+create index history_endings on @schema@.history (kind, message_id) where kind in ('discarded', 'cancelled', 'superseded');
+
+-- Requests to end jobs, until an exchange has carried them out: see cancel.sql. Each
+-- transaction inserts a row of its own, so that none waits for another.
+create table @schema@.cancels (
+    message_id bigint not null,
+    xid        xid8 not null default pg_current_xact_id(),
+    at         timestamptz not null default clock_timestamp(),
+    -- The job may have one run, and ends by this request only if that fails.
+    spare      boolean not null default false,
+    deferred   boolean not null default false,
+    outcome    text not null,             -- cancelled, discarded, or superseded, which interrupts no run
+    queue      text collate "C" not null, -- the pattern of the job's queue
+    who        text,
+    primary key (message_id, xid, outcome)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+create index cancels_by_queue on @schema@.cancels (queue, deferred, message_id);
+
+-- A job's progress and its result, as JSON. Its transaction writes the one and not the other, so
+-- each has a row of its own.
+create table @schema@.reports (
+    message_id bigint not null,
+    at         timestamptz not null default clock_timestamp(),
+    kind       text not null,
+    value      text not null,
+    primary key (message_id, kind)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+-- Whoever has a right on an earlier table gets the same on the new ones that go with it. A job's
+-- result may be as private as its payload, so a publisher that cannot read the leases cannot read that.
 do $$
 declare
     g record;
 begin
     for g in
-        select a.privilege_type, case when a.grantee = 0 then 'public' else a.grantee::regrole::text end as grantee
-        from pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
-        where c.oid = '@schema@.leases'::regclass
+        select a.privilege_type, heir.tables, case when a.grantee = 0 then 'public' else a.grantee::regrole::text end as grantee
+        from (values
+            ('leases', '@schema@.holds, @schema@.listened, @schema@.reports'),
+            ('deliveries', '@schema@.history, @schema@.cancels')
+        ) heir (earlier, tables), pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
+        where c.relnamespace = '@schema@'::regnamespace and c.relname = heir.earlier
     loop
-        execute format('grant %s on @schema@.holds, @schema@.listened to %s', g.privilege_type, g.grantee);
+        execute format('grant %s on %s to %s', g.privilege_type, g.tables, g.grantee);
     end loop;
 end $$;

@@ -7,8 +7,10 @@ drop function @schema@.admit(@schema@.subscriptions,@schema@.demand,@schema@.arr
 drop function @schema@.advance(@schema@.subscriptions,@schema@.demand,integer,text[],text[],text[]);
 drop function @schema@.claim_due(integer,@schema@.demand);
 drop function @schema@.forget_claims(integer,bigint,bigint);
+drop function @schema@.give_back(@schema@.subscriptions,bigint,bigint[],jsonb);
 drop function @schema@.park(integer,bigint,@schema@.arrival[]);
 drop function @schema@.relane(@schema@.subscriptions,boolean,boolean);
+drop function @schema@.unfinished_job(bigint);
 drop function @schema@.yields(@schema@.subscriptions,@schema@.demand);
 
 CREATE OR REPLACE FUNCTION @schema@.admit(s @schema@.subscriptions, INOUT w @schema@.request, p_held text[], p_closed text[], p_spilled boolean, OUT ids bigint[], OUT lanes text[], OUT more boolean, OUT contended boolean)
@@ -26,6 +28,9 @@ begin
     v_log := @schema@.read_log(s, v_high, w.admit);
     more := v_log.more;
     contended := false;
+    if v_log.arrivals <> '{}' and @schema@.is_queue(s) then
+        v_log.arrivals := @schema@.turn_away(s, v_log.arrivals);
+    end if;
     if v_log.arrivals <> '{}' then
         v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         v_leased := @schema@.lease(s.id, w, v_offer.offers, v_offer.positions);
@@ -114,6 +119,78 @@ begin
     perform @schema@.save_cursor(s);
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.append_jobs(p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[], p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[], p_debounces bigint[], p_max_waits bigint[])
+ RETURNS text[]
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_job     text := split_part(p_topic, '/', 3);
+    v_holders text[] := '{}';
+    v_holder  text;
+    v_due_at  timestamptz;
+    u         @schema@.unique_jobs;
+    j         record;
+begin
+    perform @schema@.lock_keys(v_job, p_unique_keys);
+    for j in
+        select * from unnest(p_uuids, p_keys, p_metadata, p_payloads, p_run_ats, p_delays, p_max_attempts, p_unique_keys, p_debounces, p_max_waits)
+            as j (uuid, key, metadata, payload, run_at, delay, max_attempts, unique_key, debounce, max_wait)
+    loop
+        select * into u from @schema@.unique_jobs where job = v_job and key = j.unique_key;
+        v_holder := null;
+        if j.debounce > 0 then
+            u := @schema@.supersede(u, nullif(j.max_wait, 0) * interval '1 microsecond');
+            v_due_at := least(clock_timestamp() + j.debounce * interval '1 microsecond', u.deadline);
+            j.key := coalesce(nullif(j.key, ''), @schema@.debounce_key(v_job, u.key));
+        else
+            if u.message_id is not null then
+                v_holder := (select uuid from @schema@.job_standing(u.message_id) where state <> 'dead' and not stopping);
+            end if;
+            v_due_at := least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond');
+            u.deadline := null;
+        end if;
+        if v_holder is null then
+            insert into @schema@.messages (topic, uuid, key, metadata, payload, due_at, max_attempts)
+            values (p_topic, j.uuid, j.key, nullif(j.metadata, '')::jsonb, j.payload, v_due_at, nullif(j.max_attempts, 0))
+            returning id into u.message_id;
+            update @schema@.unique_jobs set message_id = u.message_id, deadline = u.deadline, earlier = u.earlier where job = u.job and key = u.key;
+            if p_notify then
+                perform @schema@.wake(p_topic);
+                p_notify := false;
+            end if;
+        end if;
+        v_holders := v_holders || coalesce(v_holder, j.uuid);
+    end loop;
+    return v_holders;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.append_unique(p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[], p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[])
+ RETURNS text[]
+ LANGUAGE sql
+AS $$ select @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.ask_to_end(p_ids bigint[], p_outcome text, p_by text)
+ RETURNS text[]
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_queues text[];
+begin
+    with asked as (
+        insert into @schema@.cancels (message_id, outcome, queue, who)
+        select id, p_outcome, j.queue, nullif(p_by, '')
+        from (select distinct unnest(p_ids)) ids (id), @schema@.job_standing(id) j
+        where j.state is not null and not j.stopping
+        returning queue
+    )
+    select array(select queue from asked) into v_queues;
+    return v_queues;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.beside_kept(event text, kept text)
  RETURNS text
  LANGUAGE sql
@@ -129,12 +206,34 @@ CREATE OR REPLACE FUNCTION @schema@.can_run(topic text)
  STABLE
 AS $$
 begin
-    if topic collate "C" ~ '^[$]job(/[A-Za-z0-9_.:-]+){2}$' and greatest(length(split_part(topic, '/', 2)), length(split_part(topic, '/', 3))) <= 100 then
+    if @schema@.is_job_topic(topic) then
         return true;
     elsif not has_table_privilege('@schema@.subscriptions', 'select') then
         return false;
     end if;
     return exists (select from @schema@.subscriptions where consumer_group <> 'jobs' and @schema@.matches(pattern, topic));
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.cancel(topic text, uuid text DEFAULT NULL::text, unique_key text DEFAULT NULL::text, cancelled_by text DEFAULT NULL::text, notify boolean DEFAULT true)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_problem text := case
+        when not @schema@.is_job_topic(coalesce(topic, '')) then format('no job has topic %L: it must be $job/<queue>/<name>', left(topic, 255))
+        when num_nonnulls(nullif(uuid, ''), nullif(unique_key, '')) <> 1 then 'give uuid or unique_key, and not both'
+        when octet_length(cancelled_by) > 255 then format('cancelled_by has %s bytes, over the limit of 255', octet_length(cancelled_by))
+    end;
+    v_queues text[];
+begin
+    if v_problem is not null then
+        raise exception 'outbox: cannot cancel: %', v_problem using errcode = 'invalid_parameter_value';
+    end if;
+    v_queues := @schema@.ask_to_end(@schema@.find_jobs(topic, uuid, unique_key), 'cancelled', cancelled_by);
+    if notify then
+        perform @schema@.wake(queue) from unnest(v_queues) queue;
+    end if;
+    return v_queues <> '{}';
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.carry_on(s @schema@.subscriptions)
@@ -168,7 +267,11 @@ begin
             r.since := v_upto + interval '1 microsecond';
             exit when v_upto is not null;
         else
-            v_page := @schema@.reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            if r.steps[1] = 'retell' then
+                v_page := @schema@.retell_page(s, coalesce(r.reached, r.start));
+            else
+                v_page := @schema@.reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            end if;
             r.changed := r.changed + v_page.changed;
             r.reached := v_page.upto;
             exit when r.reached is not null;
@@ -218,7 +321,9 @@ begin
     end if;
     update @schema@.subscriptions
     set consumer_group = coalesce(p_group, consumer_group), pattern = coalesce(p_pattern, pattern),
-        serial = p_serial, dead_blocks = p_dead_blocks, revision = revision + 1
+        serial = p_serial, dead_blocks = p_dead_blocks, revision = revision + 1,
+        -- The cursor has passed topics that only the new pattern matches.
+        known_after = case when p_pattern <> pattern then greatest(known_after, last_id) else known_after end
     where id = s.id
     returning * into s;
     if v_steps is null then
@@ -346,6 +451,37 @@ begin
     w.admit := greatest(w.admit - cardinality(ids), (w.admit + c_new_share - 1) / c_new_share);
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint)
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+AS $$
+declare
+    v_cancelled boolean;
+begin
+    update @schema@.deliveries set committed = true
+    where message_id = p_message and subscription_id = p_subscription
+      and lease_id = p_lease and claim = p_claim and not committed
+    returning cancelled or exists (
+        select from @schema@.cancels c
+        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+          and (select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription))
+    into v_cancelled;
+    if not found then
+        raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
+    elsif v_cancelled then
+        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.debounce_key(p_job text, p_key text)
+ RETURNS text
+ LANGUAGE sql
+ STABLE
+AS $$
+    select '$debounce/' || p_job || '/' || case when octet_length(p_key) <= 900 then p_key else encode(sha256(convert_to(p_key, 'UTF8')), 'hex') end
+$$;
+
 CREATE OR REPLACE FUNCTION @schema@.deletable(w @schema@.sweep, p_before timestamp with time zone, p_after bigint, p_upto bigint)
  RETURNS bigint[]
  LANGUAGE plpgsql
@@ -371,7 +507,8 @@ begin
         left join @schema@.heard(array(select distinct topic from aged), p_after, p_upto) h on h.topic = m.topic
         where (
             select bool_and(@schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
-                and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed)
+                and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed
+                    or m.id in (select message_id from @schema@.cancels where message_id > p_after and message_id <= p_upto and not spare))
             from unnest(r.subscriptions) s)
         except
         select message_id from @schema@.deliveries
@@ -379,6 +516,11 @@ begin
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean)
+ RETURNS bigint
+ LANGUAGE sql
+AS $$ select @schema@.discard($1, $2, $3, null) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean, p_by text)
  RETURNS bigint
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -391,7 +533,7 @@ begin
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane), '{}') into p_ids, v_lanes
     from @schema@.deliveries
     where message_id = any (p_ids) and subscription_id = s.id and lease_id is null and (state = 'dead' or not p_only_dead);
-    perform @schema@.finish(s.id, null, p_ids);
+    perform @schema@.finish(s.id, null, p_by, p_ids);
     perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
     perform @schema@.wake(s.pattern);
     return cardinality(v_lanes);
@@ -428,6 +570,24 @@ begin
         where subscription_id = p_subscription
           and lease_id <> all (array(select id from @schema@.leases where subscription_id = p_subscription and spilled > 0));
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.end_jobs(p_ids bigint[], p_outcome text, p_by text)
+ RETURNS bigint
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_queues text[] := @schema@.ask_to_end(p_ids, p_outcome, p_by);
+    s        @schema@.subscriptions;
+begin
+    for s in
+        select * from @schema@.subscriptions where consumer_group = 'jobs' and pattern = any (v_queues) and reshape is null
+        order by id for no key update
+    loop
+        perform @schema@.withdraw(s, @schema@.held_lanes(s.id));
+        perform @schema@.wake(s.pattern);
+    end loop;
+    return cardinality(v_queues);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.end_temporary(p_group text, p_pattern text)
@@ -480,6 +640,63 @@ begin
     return true;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.ending(s @schema@.subscriptions, p_message bigint, OUT outcome text, OUT at timestamp with time zone, OUT who text, OUT error text)
+ RETURNS record
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    d @schema@.deliveries;
+begin
+    select * into d from @schema@.deliveries where message_id = p_message and subscription_id = s.id;
+    if d.committed then
+        outcome := 'succeeded';
+    elsif found or s.id is null or not (select @schema@.admitted(s, m.id, m.xid) from @schema@.messages m where m.id = p_message) then
+        select c.outcome, c.at, c.who, d.last_error into outcome, at, who, error
+        from @schema@.withdrawn(p_message, d) c
+        where s.id is null or @schema@.is_queue(s);
+    else
+        select h.kind, h.at, h.who, h.error into outcome, at, who, error
+        from @schema@.last_entry(s.id, p_message) h
+        where @schema@.is_ending(h.kind);
+        if not found and p_message > s.known_after and s.expires_at is null then
+            outcome := 'succeeded';
+        end if;
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.enqueue(topic text, args jsonb, unique_key text DEFAULT NULL::text, key text DEFAULT NULL::text, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, debounce interval DEFAULT NULL::interval, max_wait interval DEFAULT NULL::interval, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
+ RETURNS text
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_payload bytea := convert_to(args::text, 'UTF8');
+    v_problem text := case
+        when not @schema@.is_job_topic(coalesce(topic, ''))
+            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', left(topic, 255))
+        when args is null then 'args is NULL; pass ''null'' or ''{}'' for none'
+        when octet_length(unique_key) > 1024 then format('unique_key has %s bytes, over the limit of 1024', octet_length(unique_key))
+        when debounce is not null and coalesce(unique_key, '') = '' then 'debounce needs a unique_key'
+        when debounce is not null and num_nonnulls(delay, run_at) > 0 then 'give debounce, or delay or run_at, not both'
+        when debounce not between '1 microsecond' and '100 years' then format('debounce %s must be positive, and 100 years at most', debounce)
+        when max_wait is not null and (max_wait between debounce and '100 years') is not true then 'max_wait needs a debounce, and must lie between that and 100 years'
+        else @schema@.publish_problem(topic, v_payload, key, null, delay, run_at, max_attempts, uuid)
+    end;
+begin
+    if v_problem is not null then
+        raise exception 'outbox: cannot enqueue: %', v_problem using errcode = 'invalid_parameter_value';
+    elsif coalesce(unique_key, '') = '' then
+        return @schema@.publish(topic, v_payload, key, null, delay, run_at, max_attempts, uuid, notify);
+    end if;
+    return (@schema@.append_jobs(
+        topic, array[coalesce(uuid, gen_random_uuid()::text)], array[coalesce(key, '')], '{""}', array[v_payload],
+        array[to_jsonb(coalesce(run_at, clock_timestamp() + delay)) #>> '{}'], null, array[max_attempts], notify, array[unique_key],
+        array[extract(epoch from debounce) * 1e6]::bigint[], array[extract(epoch from max_wait) * 1e6]::bigint[]))[1];
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, w @schema@.demand, p_admit integer, p_known bigint, p_lease_time interval, p_notify boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint)
  RETURNS record
  LANGUAGE plpgsql
@@ -495,7 +712,7 @@ begin
         p_holding => p_holding, p_lanes => p_lanes, p_full_lanes => p_full_lanes) x;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT new_pattern text)
+CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT new_pattern text)
  RETURNS record
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -587,9 +804,16 @@ begin
         select r.lanes, r.spilled into v_theirs, v_spilled from @schema@.recover(v_others) r;
     end if;
 
+    if @schema@.is_queue(s) then
+        more := @schema@.withdraw(s, v_theirs || p_lanes);
+    end if;
+
     status := 'ok';
     if s.paused then
         status := 'paused';
+        more := false;
+    elsif more then
+        null; -- what is due may be withdrawn
     elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
@@ -615,6 +839,13 @@ begin
             select s.id, p_lease, '{}', 0, 0 into v_mine.subscription_id, v_mine.id, v_mine.ids, v_mine.spilled, v_mine.strained;
         end if;
         v_mine.claim := p_claim;
+        v_mine.worker := p_worker;
+        v_mine.slow_count := nullif(p_slow, 0);
+        v_mine.slow_ids := p_slow_ids;
+        v_mine.slow_since := null;
+        if p_slow > 0 then
+            v_mine.slow_since := array(select statement_timestamp() - us * interval '1 microsecond' from unnest(p_slow_us) us);
+        end if;
         v_mine.expires_at := clock_timestamp() + p_lease_time;
         if p_hungry and ids <> '{}' then
             v_mine.hungry_until := clock_timestamp() + c_hungry_for;
@@ -626,7 +857,36 @@ begin
     wait_us := date_part('epoch', @schema@.next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.finish(p_subscription integer, p_lease bigint, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[])
+CREATE OR REPLACE FUNCTION @schema@.find_jobs(p_topic text, p_uuid text, p_unique_key text)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_name   text := split_part(p_topic, '/', 3);
+    v_bucket bigint := (select max(id) >> 15 from @schema@.messages);
+    v_id     bigint;
+begin
+    if p_unique_key <> '' then
+        return (select message_id || earlier from @schema@.unique_jobs where job = v_name and key = p_unique_key);
+    elsif exists (select from pg_index where indexrelid = to_regclass('@schema@.messages_by_uuid') and indisvalid) then
+        return array(
+            select max(id + 0) from @schema@.messages
+            where uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name);
+    end if;
+    while v_id is null and v_bucket is not null loop
+        select max(id + 0), (select max(id) >> 15 from @schema@.messages where id < v_bucket << 15) into v_id, v_bucket
+        from @schema@.messages
+        where id >> 15 = v_bucket
+          and uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name;
+    end loop;
+    return array[v_id];
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[])
  RETURNS void
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -634,15 +894,57 @@ CREATE OR REPLACE FUNCTION @schema@.finish(p_subscription integer, p_lease bigin
  SET jit TO 'off'
  SET plan_cache_mode TO 'force_generic_plan'
 AS $$
+declare
+    s         @schema@.subscriptions;
+    v_deleted bigint := 0;
+    v_rest    bigint[] := '{}';
+    v_entries @schema@.entry[];
+    v_unsuccessful bigint;
 begin
-    if p_ids <> '{}' then
+    if p_ids = '{}' and p_runs = '{}' then
+        return;
+    end if;
+    select * into s from @schema@.subscriptions where id = p_subscription;
+    -- A plain success leaves no entry, and is deleted without being read back.
+    if p_ids <> '{}' and p_lease is not null then
         delete from @schema@.deliveries
-        where message_id = any (p_ids) and subscription_id = p_subscription and lease_id is not distinct from p_lease;
+        where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
+          and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
+        get diagnostics v_deleted = row_count;
+    end if;
+    if v_deleted < cardinality(p_ids) then
+        v_rest := p_ids;
     end if;
     for i in 1 .. cardinality(p_runs) by 2 loop
         delete from @schema@.deliveries
-        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = p_subscription and lease_id is not distinct from p_lease;
+        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease
+          and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
+        get diagnostics v_deleted = row_count;
+        if v_deleted <= p_runs[i + 1] - p_runs[i] then
+            v_rest := v_rest || array(select generate_series(p_runs[i], p_runs[i + 1]));
+        end if;
     end loop;
+    if v_rest = '{}' then
+        return;
+    end if;
+
+    with gone as (
+        delete from @schema@.deliveries d
+        where message_id = any (v_rest) and subscription_id = s.id and lease_id is not distinct from p_lease
+        returning d, message_id, attempts, last_error
+    ), ended as (
+        select g.*, c.at, case when c.outcome is null then p_who else c.who end as who,
+               coalesce(c.outcome, case when p_lease is null then 'discarded' else 'succeeded' end) as outcome
+        from gone g left join lateral (select * from @schema@.withdrawn(g.message_id, g.d) where @schema@.is_queue(s)) c on true
+    )
+    select count(*) filter (where outcome <> 'succeeded'), array_agg(row(
+        message_id, coalesce(at, clock_timestamp()), outcome, case when outcome = 'succeeded' then attempts + 1 end,
+        who, case when outcome <> 'succeeded' then last_error end)::@schema@.entry)
+    into v_unsuccessful, v_entries
+    from ended e
+    where outcome <> 'succeeded' or message_id <= s.known_after or exists (select from @schema@.last_entry(s.id, e.message_id));
+    perform @schema@.note(s.id, v_entries);
+    update @schema@.subscriptions set unsuccessful = unsuccessful + v_unsuccessful where id = s.id and v_unsuccessful > 0;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.first_due(s @schema@.subscriptions, OUT due_at timestamp with time zone, OUT id bigint)
@@ -676,6 +978,26 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.forget_accounts(p_ids bigint[])
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_first bigint := (select min(id) from unnest(p_ids) id);
+    v_last  bigint := (select max(id) from unnest(p_ids) id);
+    v_table text;
+    v_used  boolean;
+begin
+    foreach v_table in array '{history,cancels,reports}'::text[] loop
+        execute format('select exists (select from @schema@.%I where message_id between $1 and $2)', v_table) into v_used using v_first, v_last;
+        if v_used then
+            execute format('delete from @schema@.%I where message_id = any ($1)', v_table) using p_ids;
+        end if;
+    end loop;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.forget_claims(l @schema@.leases, p_known bigint)
  RETURNS bigint[]
  LANGUAGE plpgsql
@@ -694,7 +1016,7 @@ begin
     return v_ids;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.give_back(s @schema@.subscriptions, p_lease bigint, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[])
+CREATE OR REPLACE FUNCTION @schema@.give_back(s @schema@.subscriptions, l @schema@.leases, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[])
  RETURNS record
  LANGUAGE plpgsql
 AS $$
@@ -703,35 +1025,52 @@ declare
 begin
     v_locked := array(
         select message_id from @schema@.deliveries
-        where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
+        where message_id = any (p_ids) and subscription_id = s.id and lease_id = l.id
         for update skip locked);
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane) filter (where lane <> ''), '{}')
     into stalled, stalled_lanes
     from @schema@.deliveries
     where message_id = any (array(select unnest(p_ids) except select unnest(v_locked)))
-      and subscription_id = s.id and lease_id = p_lease;
+      and subscription_id = s.id and lease_id = l.id;
 
     -- A commit whose reply was lost looked like a failure to the worker.
-    perform @schema@.finish(s.id, p_lease, array(
+    perform @schema@.finish(s.id, l.id, l.worker, array(
         select message_id from @schema@.deliveries where message_id = any (v_locked) and subscription_id = s.id and committed));
 
     update @schema@.deliveries d
-    set lease_id = null, claim = null,
-        (state, lane, due_at, attempts, suspicion, failed_at, last_error, kept_error, waits_for) = (
+    set lease_id = null, claim = null, last_run = null,
+        (state, lane, due_at, attempts, unproven, suspicion, failed_at, last_error, kept_error, waits_for) = (
             select case when f.dead then 'dead' else @schema@.parked_state(d.lane) end,
                    case when f.dead and (f.unblock or not s.dead_blocks) then '' else d.lane end,
                    coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
                    least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
-                   case when f.spend is null then d.suspicion else 0 end,
+                   case when f.spend is not true then d.unproven end,
+                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion else 0 end,
                    case when f.spend is null then d.failed_at else clock_timestamp() end,
                    case when f.spend is null then d.last_error when f.spend or f.dead then f.error
                         else @schema@.beside_kept(f.error, coalesce(d.kept_error, d.last_error)) end,
                    case when f.spend is null then d.kept_error when f.spend or f.dead then null else coalesce(d.kept_error, d.last_error, '') end,
                    case when f.spend is null then d.waits_for else f.waits_for end
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
-                as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text, waits_for text))
+                as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text))
     where message_id = any (v_locked) and subscription_id = s.id;
     perform @schema@.note_due(s.id, v_locked);
+    perform @schema@.note_failures(s.id, array(
+        select row(message_id, failed_at, case when p_failures -> message_id::text -> 'lapsed' = 'true' then 'crashed' else 'failed' end,
+                   attempts, l.worker, last_error)::@schema@.entry
+        from @schema@.deliveries
+        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.has_requests(s @schema@.subscriptions)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return (
+        select message_id from @schema@.cancels where queue = s.pattern and not deferred and message_id <= s.last_id order by message_id limit 1
+    ) is not null;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.heard(p_topics text[], p_after bigint, p_upto bigint)
@@ -857,6 +1196,126 @@ begin
     seen := v_now;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.is_ending(kind text)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select kind in ('succeeded', 'discarded', 'cancelled', 'superseded') $$;
+
+CREATE OR REPLACE FUNCTION @schema@.is_job_topic(topic text)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE
+AS $$
+    select topic collate "C" ~ '^[$]job(/[A-Za-z0-9_.:-]+){2}$' and greatest(length(split_part(topic, '/', 2)), length(split_part(topic, '/', 3))) <= 100
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.is_queue(s @schema@.subscriptions)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select s.consumer_group = 'jobs' and starts_with(s.pattern, '$job/') $$;
+
+CREATE OR REPLACE FUNCTION @schema@.job_standing(p_message bigint, OUT uuid text, OUT queue text, OUT state text, OUT stopping boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_xid xid8;
+    s     @schema@.subscriptions;
+    d     @schema@.deliveries;
+begin
+    stopping := false;
+    select m.uuid, @schema@.queue_of(m.topic), m.xid into uuid, queue, v_xid from @schema@.messages m where m.id = p_message and starts_with(m.topic, '$job/');
+    select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = queue;
+    select * into d from @schema@.deliveries where message_id = p_message and subscription_id = s.id;
+    state := case
+        when uuid is null or d.committed then null
+        when d.state in ('leased', 'dead') then d.state::text
+        when found or s.id is null or not @schema@.admitted(s, p_message, v_xid) then 'waiting' end;
+    -- A publisher with the grants of version 1 has none on the table.
+    if state is not null and has_table_privilege('@schema@.cancels', 'select') then
+        if exists (select from @schema@.withdrawn(p_message, d)) then
+            state := null;
+        elsif state = 'leased' then
+            stopping := exists (select from @schema@.cancels where message_id = p_message and outcome <> 'superseded');
+        end if;
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.job_status(p_topic text, p_uuid text, p_unique_key text)
+ RETURNS json
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+ SET "TimeZone" TO 'UTC'
+AS $$
+declare
+    v_id     bigint := (@schema@.find_jobs(p_topic, p_uuid, p_unique_key))[1];
+    v_job    record := @schema@.job_standing(v_id);
+    v_ending record;
+    v_due_at timestamptz;
+    s        @schema@.subscriptions;
+    d        @schema@.deliveries;
+begin
+    if v_job.uuid is null then
+        return null;
+    end if;
+    select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = v_job.queue;
+    select * into d from @schema@.deliveries where message_id = v_id and subscription_id = s.id;
+    v_ending := @schema@.ending(s, v_id);
+    if v_job.state = 'waiting' then
+        v_due_at := coalesce(d.due_at, (select due_at from @schema@.messages where id = v_id));
+    end if;
+    return json_build_object(
+        'uuid', v_job.uuid,
+        'state', case
+            when v_job.state is null then coalesce(v_ending.outcome, 'finished')
+            when v_job.state = 'leased' then 'running'
+            when v_job.state = 'dead' then 'dead'
+            when (v_due_at > clock_timestamp()) is not true then 'waiting'
+            when d.failed_at is null then 'scheduled'
+            else 'retrying' end,
+        'run_at', case when v_due_at > clock_timestamp() then least(v_due_at, '9999-12-31Z') end,
+        'ended_at', case when v_job.state = 'dead' then d.failed_at else v_ending.at end,
+        'error', case when v_job.state is null then v_ending.error else d.last_error end,
+        'failures', (
+            select json_agg(json_build_object('attempt', attempt, 'at', at, 'error', error, 'worker', who) order by n)
+            from @schema@.history where message_id = v_id and subscription_id = s.id and kind in ('failed', 'crashed')),
+        'progress', (select value from @schema@.reports where message_id = v_id and kind = 'progress'),
+        'result', (select value from @schema@.reports where message_id = v_id and kind = 'result' and v_ending.outcome = 'succeeded'));
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.jobs_to_stop(p_ids bigint[], p_just_leased boolean)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+begin
+    if (select min(message_id) from @schema@.cancels) is null then
+        return '{}';
+    end if;
+    return array(
+        select message_id from @schema@.cancels
+        where message_id = any (p_ids) and (outcome <> 'superseded' or (p_just_leased and not spare)));
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.last_entry(p_subscription integer, p_message bigint)
+ RETURNS SETOF @schema@.history
+ LANGUAGE sql
+ STABLE
+AS $$
+    select * from @schema@.history h where h.message_id = p_message and h.subscription_id = p_subscription order by h.n desc limit 1
+$$;
+
 CREATE OR REPLACE FUNCTION @schema@.late_rows(p_subscriptions integer[], p_upto pg_snapshot)
  RETURNS SETOF @schema@.messages
  LANGUAGE sql
@@ -979,6 +1438,16 @@ begin
     return s;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.lock_keys(p_job text, p_keys text[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    insert into @schema@.unique_jobs (job, key)
+    select distinct p_job, k collate "C" from unnest(p_keys) k where k <> '' order by 2
+    on conflict (job, key) do update set message_id = null where false;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.lock_tables(p_tables text[], p_tries integer DEFAULT NULL::integer)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -1069,6 +1538,39 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.mark_runs(p_subscriptions integer[], p_messages bigint[], p_leases bigint[], p_claims bigint[], p_limits bigint[])
+ RETURNS integer[]
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    r        record;
+    v_spent  integer;
+    v_refund integer;
+    v_all    integer[] := '{}';
+begin
+    for r in select * from unnest(p_subscriptions, p_messages, p_leases, p_claims, p_limits) u (subscription, message, lease, claim, most) loop
+        select attempts, case when r.most > 0 then greatest(least(coalesce(unproven, 0), attempts - r.most + 1), 0) else 0 end into v_spent, v_refund
+        from @schema@.deliveries
+        where message_id = r.message and subscription_id = r.subscription and lease_id = r.lease and claim = r.claim
+        for no key update skip locked;
+        v_spent := v_spent - v_refund;
+        v_all := v_all || v_spent;
+        continue when not found;
+        update @schema@.deliveries
+        set attempts = v_spent, unproven = nullif(unproven - v_refund, 0), last_run = r.most > 0 and v_spent + 1 >= r.most
+        where message_id = r.message and subscription_id = r.subscription;
+        if v_refund > 0 and has_table_privilege('@schema@.history', 'delete') then
+            delete from @schema@.history
+            where message_id = r.message and subscription_id = r.subscription and kind = 'crashed' and n in (
+                select n from @schema@.history where message_id = r.message and subscription_id = r.subscription order by n desc limit v_refund);
+        end if;
+    end loop;
+    return v_all;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.may_end_temporary()
  RETURNS boolean
  LANGUAGE sql
@@ -1121,6 +1623,7 @@ begin
     return (
         select least(
             s.due_until,
+            case when @schema@.is_queue(s) and @schema@.has_requests(s) then now() end,
             (select due_at from @schema@.deliveries
              where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
              order by due_at limit 1),
@@ -1129,6 +1632,42 @@ begin
             (select min(expires_at) from @schema@.leases where subscription_id = s.id and id <> p_lease))
         from @schema@.subscriptions s
         where s.id = p_subscription);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.note(p_subscription integer, p_entries @schema@.entry[])
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    c_latest constant integer := 24;
+    v_long @schema@.history[];
+    h      @schema@.history;
+begin
+    if coalesce(cardinality(p_entries), 0) = 0 or exists (select from @schema@.subscriptions where id = p_subscription and expires_at is not null) then
+        return;
+    end if;
+    -- A role with the grants of version 1 cannot say how these ended, so nobody may claim to know.
+    if not has_table_privilege('@schema@.history', 'insert') then
+        update @schema@.subscriptions set known_after = unknown.upto
+        from (select max(message_id) from unnest(p_entries) where kind in ('discarded', 'cancelled', 'superseded')) unknown (upto)
+        where id = p_subscription and known_after < unknown.upto;
+        return;
+    end if;
+    with added as (
+        insert into @schema@.history as h (message_id, subscription_id, n, at, kind, attempt, who, error)
+        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, '')
+        from unnest(p_entries) e
+        left join lateral @schema@.last_entry(p_subscription, e.message_id) last on true
+        where (last.kind, last.at) is distinct from (e.kind, e.at) -- a replay passes a cancelled job by again
+        returning row(message_id, subscription_id, n, at, kind, attempt, null, null)::@schema@.history as entry
+    )
+    select array(select entry from added where (entry).n > c_latest + 1) into v_long;
+    foreach h in array v_long loop
+        delete from @schema@.history where message_id = h.message_id and subscription_id = h.subscription_id and n = h.n - c_latest;
+    end loop;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.note_due(p_subscription integer, p_ids bigint[])
@@ -1140,6 +1679,19 @@ begin
         perform @schema@.lower_floor(p_subscription, min(due_at) filter (where state = 'due'), min(message_id))
         from @schema@.deliveries
         where message_id = any (p_ids) and subscription_id = p_subscription;
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.note_failures(p_subscription integer, p_entries @schema@.entry[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if cardinality(p_entries) > 0 then
+        perform @schema@.note(p_subscription, p_entries);
+        update @schema@.subscriptions
+        set failing_since = coalesce(failing_since, clock_timestamp()), failed_runs = failed_runs + cardinality(p_entries)
+        where id = p_subscription;
     end if;
 end $$;
 
@@ -1172,8 +1724,8 @@ begin
         if p_from_newest then
             v_last_id := @schema@.last_message_id();
         end if;
-        insert into @schema@.subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, seen, epoch, floor_id)
-        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
+        insert into @schema@.subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, known_after, seen, epoch, floor_id)
+        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
         on conflict do nothing;
         created := found;
         select * into s from @schema@.subscriptions where consumer_group = p_group and pattern = p_pattern;
@@ -1318,6 +1870,32 @@ begin
     perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.prune_unique_jobs(INOUT p_job text, INOUT p_key text, p_limit integer, OUT deleted bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_jobs text[];
+    v_keys text[];
+    v_free tid[];
+begin
+    select array_agg(job), array_agg(key), array_agg(ctid) filter (where not exists (select from @schema@.messages where id = any (message_id || earlier)))
+    into v_jobs, v_keys, v_free
+    from (select ctid, * from @schema@.unique_jobs where (job, key) > (p_job, p_key) order by job, key limit p_limit) page;
+    p_job := v_jobs[p_limit];
+    p_key := v_keys[p_limit];
+
+    -- Judge again under the row locks: an enqueue may have taken a key meanwhile.
+    v_free := array(select ctid from @schema@.unique_jobs where ctid = any (v_free) for update skip locked);
+    delete from @schema@.unique_jobs
+    where ctid = any (v_free) and not exists (select from @schema@.messages where id = any (message_id || earlier) offset 0);
+    get diagnostics deleted = row_count;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.publish(topic text, payload bytea, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
  RETURNS text
  LANGUAGE plpgsql
@@ -1337,23 +1915,7 @@ begin
         max_attempts := coalesce(max_attempts, (metadata ->> '_outbox_max_attempts')::integer);
         metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
     end if;
-    v_problem := case
-        when coalesce(topic, '') = '' then 'the topic is empty'
-        when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
-        when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
-        when starts_with(topic, '$job/') and not @schema@.can_run(topic)
-            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', topic)
-        when payload is null then 'the payload is NULL; pass '''' for an empty one'
-        when octet_length(payload) > 16777216 then format('the payload has %s bytes, over the limit of 16777216', octet_length(payload))
-        when octet_length(v_key) > 1024 then format('the key has %s bytes, over the limit of 1024', octet_length(v_key))
-        when octet_length(uuid) > 255 then format('the UUID has %s bytes, over the limit of 255', octet_length(uuid))
-        when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
-            then 'metadata must be a JSON object whose values are strings'
-        when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
-        when delay is not null and run_at is not null then 'give delay or run_at, not both'
-        when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
-        when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
-    end;
+    v_problem := @schema@.publish_problem(topic, payload, v_key, metadata, delay, run_at, max_attempts, uuid);
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;
@@ -1365,6 +1927,36 @@ begin
     end if;
     return v_uuid;
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish_problem(topic text, payload bytea, key text, metadata jsonb, delay interval, run_at timestamp with time zone, max_attempts integer, uuid text)
+ RETURNS text
+ LANGUAGE sql
+ STABLE
+AS $$
+    select case
+        when coalesce(topic, '') = '' then 'the topic is empty'
+        when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
+        when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
+        when starts_with(topic, '$job/') and not @schema@.can_run(topic)
+            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', topic)
+        when payload is null then 'the payload is NULL; pass '''' for an empty one'
+        when octet_length(payload) > 16777216 then format('the payload has %s bytes, over the limit of 16777216', octet_length(payload))
+        when octet_length(key) > 1024 then format('the key has %s bytes, over the limit of 1024', octet_length(key))
+        when octet_length(uuid) > 255 then format('the UUID has %s bytes, over the limit of 255', octet_length(uuid))
+        when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
+            then 'metadata must be a JSON object whose values are strings'
+        when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
+        when delay is not null and run_at is not null then 'give delay or run_at, not both'
+        when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
+        when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
+    end
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.queue_of(topic text)
+ RETURNS text
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select '$job/' || split_part(topic, '/', 2) || '/*' $$;
 
 CREATE OR REPLACE FUNCTION @schema@.ranges_of(p_ids bigint[])
  RETURNS int8multirange
@@ -1549,7 +2141,40 @@ begin
     return v_renewed;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.reopen(p_queue text, p_left int8multirange)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if (select message_id from @schema@.cancels
+        where queue = p_queue and deferred and message_id >= lower(p_left) order by message_id limit 1) < upper(p_left)
+    then
+        update @schema@.cancels set deferred = false
+        where ctid = any (array(
+            select c.ctid from unnest(p_left) r cross join lateral (
+                select ctid from @schema@.cancels where queue = p_queue and deferred and message_id >= lower(r) and message_id < upper(r) offset 0) c));
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.report(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint, p_kind text, p_value text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+AS $$
+begin
+    insert into @schema@.reports (message_id, kind, value)
+    select message_id, p_kind, p_value from @schema@.deliveries
+    where message_id = p_message and subscription_id = p_subscription and lease_id = p_lease and claim = p_claim
+    on conflict (message_id, kind) do update set at = excluded.at, value = excluded.value;
+    return found;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.requeue(p_subscription integer, p_ids bigint[])
+ RETURNS bigint
+ LANGUAGE sql
+AS $$ select @schema@.requeue($1, $2, null) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.requeue(p_subscription integer, p_ids bigint[], p_by text)
  RETURNS bigint
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -1558,10 +2183,11 @@ AS $$
 declare
     s       @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
     v_lanes text[];
+    v_entries @schema@.entry[];
 begin
     with revived as (
         update @schema@.deliveries d
-        set attempts = 0, suspicion = 0, due_at = clock_timestamp(),
+        set attempts = 0, unproven = null, suspicion = 0, due_at = clock_timestamp(),
             position = case when d.lane = '' then s.last_position + array_position(p_ids, d.message_id) else d.position end,
             (lane, state) = (
                 select lane, @schema@.parked_state(lane)
@@ -1570,10 +2196,16 @@ begin
                     @schema@.lane_of(s.serial, (select key from @schema@.messages where id = d.message_id)),
                     '') lane)
         where d.message_id = any (p_ids) and d.subscription_id = s.id and d.state = 'dead'
-        returning d.lane
+          and not (@schema@.is_queue(s) and exists (select from @schema@.withdrawn(d.message_id, d)))
+        returning d.message_id, d.lane
     )
-    select coalesce(array_agg(lane), '{}') into v_lanes from revived;
-    update @schema@.subscriptions set last_position = last_position + cardinality(p_ids) where id = s.id;
+    select coalesce(array_agg(lane), '{}'), array_agg(row(message_id, clock_timestamp(), 'requeued', null, p_by, null)::@schema@.entry)
+    into v_lanes, v_entries
+    from revived;
+    perform @schema@.note(s.id, v_entries);
+    update @schema@.subscriptions
+    set last_position = last_position + cardinality(p_ids), unsuccessful = unsuccessful + cardinality(p_ids)
+    where id = s.id;
     perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
     perform @schema@.wake(s.pattern);
     return cardinality(v_lanes);
@@ -1611,6 +2243,7 @@ begin
             returning lane, state
         )
         select count(*), array_agg(lane) filter (where lane <> '' and state <> 'waiting') into changed, v_lanes from forgotten;
+        update @schema@.subscriptions set unsuccessful = unsuccessful + changed where id = s.id;
     when 'unblock' then
         update @schema@.deliveries set lane = '' where message_id = any (v_ids) and subscription_id = s.id and state::text = 'dead' and lane > '';
         get diagnostics changed = row_count;
@@ -1641,6 +2274,33 @@ AS $$
       and spilled > 0 and spilled > (select count(*) from @schema@.holds where subscription_id = l.subscription_id and lease_id = l.id)
 $$;
 
+CREATE OR REPLACE FUNCTION @schema@.retell_page(s @schema@.subscriptions, p_after bigint, OUT upto bigint, OUT changed bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_reach constant integer := 5000;
+    v_last @schema@.history[];
+begin
+    upto := (select message_id from @schema@.history where message_id > p_after order by message_id offset c_reach limit 1);
+    v_last := array(
+        select last
+        from (
+            select distinct message_id from @schema@.history
+            where message_id > p_after and message_id <= coalesce(upto, 9223372036854775807) and subscription_id = s.id) page
+        cross join lateral @schema@.last_entry(s.id, page.message_id) last
+        where (select @schema@.matches(s.pattern, topic) from @schema@.messages where id = page.message_id));
+    changed := cardinality(v_last);
+    perform @schema@.note(s.id, array(
+        select row(message_id, clock_timestamp(), 'replayed', null, null, null)::@schema@.entry
+        from unnest(v_last) where kind not in ('cancelled', 'superseded', 'replayed')));
+    if exists (select from unnest(v_last) where kind in ('cancelled', 'superseded')) then
+        insert into @schema@.cancels (message_id, outcome, queue, at, who)
+        select message_id, kind, s.pattern, at, who from unnest(v_last) where kind in ('cancelled', 'superseded')
+        on conflict do nothing;
+    end if;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone)
  RETURNS bigint
  LANGUAGE plpgsql
@@ -1670,8 +2330,8 @@ begin
     if not @schema@.vacate(s.id) then
         return null;
     elsif s.reshape is null then
-        update @schema@.subscriptions set last_id = least(last_id, p_first - 1) where id = s.id;
-        s.reshape := @schema@.plan_reshape(case when p_consumer is null then '{forget}' else '{forget,inbox}' end::text[], p_first - 1)
+        update @schema@.subscriptions set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1) where id = s.id;
+        s.reshape := @schema@.plan_reshape(case when p_consumer is null then '{forget,retell}' else '{forget,retell,inbox}' end::text[], p_first - 1)
             || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
     end if;
     r := @schema@.carry_on(s);
@@ -1776,10 +2436,16 @@ begin
     if l.claim > p_known then
         v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(l, p_known));
     end if;
-    perform @schema@.finish(s.id, l.id, p_acks, p_ack_runs);
+    perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
-        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l.id, p_given_back, p_failures) g;
+        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l, p_given_back, p_failures) g;
         v_left := v_left - @schema@.ranges_of(stalled);
+    end if;
+    if (p_acks <> '{}' or p_ack_runs <> '{}') and (s.failing_since is not null or p_given_back <> '{}') then
+        update @schema@.subscriptions set failing_since = null, failed_runs = 0 where id = s.id and failing_since is not null;
+    end if;
+    if @schema@.is_queue(s) then
+        perform @schema@.reopen(s.pattern, v_left);
     end if;
     v_rest := @schema@.let_go(l, v_left);
     l := v_rest.l;
@@ -1818,12 +2484,14 @@ begin
         l.lanes := '{}';
     end if;
 
-    insert into @schema@.leases as was (subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained)
+    insert into @schema@.leases as was (
+        subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker)
     values (l.subscription_id, l.id, l.claim, l.expires_at, l.hungry_until, array(select distinct unnest(l.lanes || p_lanes)),
-            l.ids + @schema@.ranges_of(p_ids), l.spilled, l.strained)
+            l.ids + @schema@.ranges_of(p_ids), l.spilled, l.strained, l.slow_count, l.slow_ids, l.slow_since, l.worker)
     on conflict (subscription_id, id) do update
     set claim = excluded.claim, expires_at = greatest(was.expires_at, excluded.expires_at), hungry_until = excluded.hungry_until,
-        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained;
+        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained,
+        slow_count = excluded.slow_count, slow_ids = excluded.slow_ids, slow_since = excluded.slow_since;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.stragglers(s @schema@.subscriptions, upto pg_snapshot, page integer)
@@ -1861,6 +2529,29 @@ begin
     set expires_at = clock_timestamp() + p_lifetime, last_id = least(s.last_id, p_after), after_id = least(s.last_id, p_after)
     where s.id = subscription_id
     returning s.after_id into after_id;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.supersede(u @schema@.unique_jobs, p_max_wait interval)
+ RETURNS @schema@.unique_jobs
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_latest record := @schema@.job_standing(u.message_id);
+    v_waits  boolean;
+    v_spare  boolean;
+begin
+    select array_agg(id), bool_or(j.state = 'waiting') into u.earlier, v_waits
+    from unnest(u.earlier) id, @schema@.job_standing(id) j
+    where j.state is not null;
+    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and v_waits is not true);
+    if v_latest.state is not null then
+        insert into @schema@.cancels (message_id, outcome, queue, spare) values (u.message_id, 'superseded', v_latest.queue, v_spare is true);
+        u.earlier := u.earlier || u.message_id;
+    end if;
+    if v_latest.state is null or v_spare or u.deadline is null or p_max_wait is null then
+        u.deadline := clock_timestamp() + p_max_wait;
+    end if;
+    return u;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.survey(p_subscriptions integer[], OUT ids integer[], OUT waits_us bigint[], OUT more boolean, OUT revisions jsonb)
@@ -1959,6 +2650,7 @@ begin
         v_ids := @schema@.deletable(w, v_before, p_after, v_page.upto);
         delete from @schema@.messages where id = any (v_ids);
         get diagnostics deleted = row_count;
+        perform @schema@.forget_accounts(v_ids);
     end if;
     kept := v_page.aged - deleted;
     judged := v_page.last_aged;
@@ -1974,6 +2666,7 @@ CREATE OR REPLACE FUNCTION @schema@.take_over(l @schema@.leases)
  SET jit TO 'off'
 AS $$
 declare
+    c_error constant text := 'lease expired: the worker crashed, froze or lost the database while it held this message';
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
@@ -2004,7 +2697,7 @@ begin
         where message_id = any (v_free) and subscription_id = l.subscription_id and (lane = '' or lane <> all (v_busy)));
 
     -- A committed delivery is done, and so is everything before it in its lane.
-    perform @schema@.finish(l.subscription_id, l.id, array(
+    perform @schema@.finish(l.subscription_id, l.id, l.worker, array(
         select message_id
         from (
             select message_id, committed or (lane <> '' and bool_or(committed) over (partition by lane order by position desc)) as done
@@ -2016,13 +2709,18 @@ begin
     update @schema@.deliveries
     set state = @schema@.parked_state(lane), lease_id = null, claim = null,
         attempts = least(attempts + 1, 2147483646),
-        suspicion = case when v_alone then 3 else least(suspicion + 1, 3) end,
+        unproven = case when last_run is null and l.worker is not null then coalesce(unproven, 0) + 1 end,
+        suspicion = case when v_alone or last_run then 3 else least(suspicion + 1, 3) end,
+        last_run = null,
         failed_at = clock_timestamp(),
-        last_error = @schema@.beside_kept(
-            'lease expired: the worker crashed, froze or lost the database while it held this message', coalesce(kept_error, last_error)),
+        last_error = @schema@.beside_kept(c_error, coalesce(kept_error, last_error)),
         kept_error = coalesce(kept_error, last_error, '')
     where message_id = any (v_free) and subscription_id = l.subscription_id;
     perform @schema@.note_due(l.subscription_id, v_free);
+    perform @schema@.note_failures(l.subscription_id, array(
+        select row(message_id, failed_at, 'crashed', attempts, l.worker, c_error)::@schema@.entry
+        from @schema@.deliveries where message_id = any (v_free) and subscription_id = l.subscription_id));
+    perform @schema@.reopen(s.pattern, @schema@.ranges_of(v_free)) from @schema@.subscriptions s where s.id = l.subscription_id and @schema@.is_queue(s);
 
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
@@ -2229,6 +2927,26 @@ exception when lock_not_available or deadlock_detected then
     return false; -- which releases those that it got
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.turn_away(s @schema@.subscriptions, p_arrivals @schema@.arrival[])
+ RETURNS @schema@.arrival[]
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_entries @schema@.entry[];
+begin
+    if not exists (select from @schema@.cancels where queue = s.pattern order by deferred, message_id) then
+        return p_arrivals;
+    end if;
+    v_entries := array(
+        select row(a.id, c.at, c.outcome, null, c.who, null)::@schema@.entry from unnest(p_arrivals) a, @schema@.withdrawn(a.id, null) c);
+    if v_entries = '{}' then
+        return p_arrivals;
+    end if;
+    perform @schema@.note(s.id, v_entries);
+    delete from @schema@.cancels where message_id = any (array(select message_id from unnest(v_entries)));
+    return array(select a from unnest(p_arrivals) a where a.id not in (select message_id from unnest(v_entries)));
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.unsubscribe(p_subscription integer)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -2297,6 +3015,68 @@ begin
     end if;
     perform pg_notify('outbox:@name@', topic);
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.withdraw(s @schema@.subscriptions, p_held text[])
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    c_rows constant integer := 2000;
+    v_rows  tid[];
+    v_ids   bigint[];
+    v_stop  bigint[];
+    v_ended bigint[];
+    v_lanes text[];
+begin
+    if not @schema@.has_requests(s) then
+        return false;
+    end if;
+    select array_agg(ctid), array_agg(message_id), array_agg(message_id) filter (where outcome <> 'superseded') into v_rows, v_ids, v_stop
+    from (
+        select ctid, * from @schema@.cancels c
+        where queue = s.pattern and not deferred and message_id <= s.last_id
+          and (select @schema@.admitted(s, m.id, m.xid) from @schema@.messages m where m.id = c.message_id) is not false
+        order by message_id
+        limit c_rows
+        for update skip locked) page;
+    if v_rows is null then
+        return false;
+    end if;
+
+    select array_agg(message_id), array_agg(lane) into v_ended, v_lanes
+    from @schema@.deliveries d
+    where message_id = any (v_ids) and subscription_id = s.id and state <> 'leased' and exists (select from @schema@.withdrawn(d.message_id, d));
+    if v_ended is not null then
+        perform @schema@.finish(s.id, null, null, v_ended);
+        perform @schema@.promote(s.id, v_lanes, p_held);
+    end if;
+    -- From here on neither its commit nor its ack counts. One that is committing now may succeed.
+    update @schema@.deliveries set cancelled = true
+    where subscription_id = s.id and message_id = any (array(
+        select message_id from @schema@.deliveries
+        where message_id = any (v_stop) and subscription_id = s.id and state = 'leased' and not committed and cancelled is null
+        for update skip locked));
+
+    delete from @schema@.cancels c
+    where ctid = any (v_rows) and not exists (select from @schema@.deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
+    update @schema@.cancels set deferred = true where ctid = any (v_rows);
+    return cardinality(v_rows) = c_rows;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.withdrawn(p_message bigint, d @schema@.deliveries)
+ RETURNS SETOF @schema@.cancels
+ LANGUAGE sql
+ STABLE
+AS $$
+    select * from @schema@.cancels c
+    where c.message_id = p_message
+      and case when d.state = 'leased' then d.cancelled is true else not c.spare or d.failed_at is not null end
+    order by c.outcome = 'superseded', c.at
+    limit 1
+$$;
 
 CREATE OR REPLACE FUNCTION @schema@.written_by(p_low xid8, p_high xid8, p_after bigint, p_floor bigint, p_upto bigint)
  RETURNS SETOF @schema@.messages

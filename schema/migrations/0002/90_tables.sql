@@ -5,7 +5,7 @@ declare
     c_rows  constant integer := 50000;
     c_bytes constant bigint := 16 * 1024 * 1024;
     c_tries constant integer := 4;
-    c_changed constant text[] := '{subscriptions,deliveries,leases,periodic_jobs}';
+    c_changed constant text[] := '{subscriptions,deliveries,leases,periodic_jobs,unique_jobs}';
     v_whole     boolean := false;
     v_statement text;
 begin
@@ -19,15 +19,21 @@ begin
         perform @schema@.lock_tables(c_changed);
     end if;
 
-    alter table @schema@.deliveries add waits_for text collate "C", add kept_error text;
+    alter table @schema@.deliveries add waits_for text collate "C", add kept_error text,
+        add last_run boolean, add unproven integer, add cancelled boolean;
     alter table @schema@.subscriptions
         add due_from timestamptz not null default '-infinity', add due_from_id bigint not null default 0, add due_until timestamptz,
         add reshape jsonb, add paused_for_change boolean not null default false, add revision integer not null default 0,
-        add expires_at timestamptz, add after_id bigint not null default 0, alter id set cycle;
+        add expires_at timestamptz, add after_id bigint not null default 0, alter id set cycle,
+        add known_after bigint not null default 0, add unsuccessful bigint not null default 0,
+        add failing_since timestamptz, add failed_runs bigint not null default 0;
+    update @schema@.subscriptions set known_after = last_id;
     create index subscriptions_expiring on @schema@.subscriptions (expires_at) where expires_at is not null;
-    alter table @schema@.leases add ids int8multirange, add spilled integer not null default 0, add strained smallint not null default 0;
+    alter table @schema@.leases add ids int8multirange, add spilled integer not null default 0, add strained smallint not null default 0,
+        add slow_count integer, add slow_ids bigint[], add slow_since timestamptz[], add worker text;
     alter table @schema@.leases alter ids set storage external;
     alter table @schema@.periodic_jobs add state jsonb;
+    alter table @schema@.unique_jobs add deadline timestamptz, add earlier bigint[];
 
     if v_whole then
         foreach v_statement in array array(select statement from @schema@.index_changes(false)) loop

@@ -63,6 +63,20 @@ CREATE TYPE outbox.demand AS (
 
 
 --
+-- Name: entry; Type: TYPE; Schema: outbox; Owner: -
+--
+
+CREATE TYPE outbox.entry AS (
+	message_id bigint,
+	at timestamp with time zone,
+	kind text,
+	attempt integer,
+	who text,
+	error text
+);
+
+
+--
 -- Name: request; Type: TYPE; Schema: outbox; Owner: -
 --
 
@@ -140,7 +154,11 @@ CREATE TABLE outbox.subscriptions (
     paused_for_change boolean DEFAULT false NOT NULL,
     revision integer DEFAULT 0 NOT NULL,
     expires_at timestamp with time zone,
-    after_id bigint DEFAULT 0 NOT NULL
+    after_id bigint DEFAULT 0 NOT NULL,
+    known_after bigint DEFAULT 0 NOT NULL,
+    unsuccessful bigint DEFAULT 0 NOT NULL,
+    failing_since timestamp with time zone,
+    failed_runs bigint DEFAULT 0 NOT NULL
 )
 WITH (fillfactor='20', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
 
@@ -163,6 +181,9 @@ begin
     v_log := "outbox".read_log(s, v_high, w.admit);
     more := v_log.more;
     contended := false;
+    if v_log.arrivals <> '{}' and "outbox".is_queue(s) then
+        v_log.arrivals := "outbox".turn_away(s, v_log.arrivals);
+    end if;
     if v_log.arrivals <> '{}' then
         v_offer := "outbox".runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         v_leased := "outbox".lease(s.id, w, v_offer.offers, v_offer.positions);
@@ -320,10 +341,10 @@ end $$;
 
 
 --
--- Name: append_unique(text, text[], text[], text[], bytea[], text[], bigint[], bigint[], boolean, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: append_jobs(text, text[], text[], text[], bytea[], text[], bigint[], bigint[], boolean, text[], bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.append_unique(p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[], p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[]) RETURNS text[]
+CREATE FUNCTION outbox.append_jobs(p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[], p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[], p_debounces bigint[], p_max_waits bigint[]) RETURNS text[]
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
@@ -332,35 +353,51 @@ declare
     v_job     text := split_part(p_topic, '/', 3);
     v_holders text[] := '{}';
     v_holder  text;
-    v_id      bigint;
+    v_due_at  timestamptz;
+    u         "outbox".unique_jobs;
     j         record;
 begin
-    -- Lock the keys in one order, so that two batches cannot deadlock. The update is
-    -- never made, but its row is locked all the same.
-    insert into "outbox".unique_jobs (job, key)
-    select distinct v_job, k collate "C" from unnest(p_unique_keys) k where k <> '' order by 2
-    on conflict (job, key) do update set message_id = null where false;
-
+    perform "outbox".lock_keys(v_job, p_unique_keys);
     for j in
-        select * from unnest(p_uuids, p_keys, p_metadata, p_payloads, p_run_ats, p_delays, p_max_attempts, p_unique_keys)
-            as j (uuid, key, metadata, payload, run_at, delay, max_attempts, unique_key)
+        select * from unnest(p_uuids, p_keys, p_metadata, p_payloads, p_run_ats, p_delays, p_max_attempts, p_unique_keys, p_debounces, p_max_waits)
+            as j (uuid, key, metadata, payload, run_at, delay, max_attempts, unique_key, debounce, max_wait)
     loop
-        v_holder := (select "outbox".unfinished_job(message_id) from "outbox".unique_jobs where job = v_job and key = j.unique_key);
+        select * into u from "outbox".unique_jobs where job = v_job and key = j.unique_key;
+        v_holder := null;
+        if j.debounce > 0 then
+            u := "outbox".supersede(u, nullif(j.max_wait, 0) * interval '1 microsecond');
+            v_due_at := least(clock_timestamp() + j.debounce * interval '1 microsecond', u.deadline);
+            j.key := coalesce(nullif(j.key, ''), "outbox".debounce_key(v_job, u.key));
+        else
+            if u.message_id is not null then
+                v_holder := (select uuid from "outbox".job_standing(u.message_id) where state <> 'dead' and not stopping);
+            end if;
+            v_due_at := least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond');
+            u.deadline := null;
+        end if;
         if v_holder is null then
             insert into "outbox".messages (topic, uuid, key, metadata, payload, due_at, max_attempts)
-            values (p_topic, j.uuid, j.key, nullif(j.metadata, '')::jsonb, j.payload,
-                    least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond'),
-                    nullif(j.max_attempts, 0))
-            returning id into v_id;
-            update "outbox".unique_jobs set message_id = v_id where job = v_job and key = j.unique_key;
+            values (p_topic, j.uuid, j.key, nullif(j.metadata, '')::jsonb, j.payload, v_due_at, nullif(j.max_attempts, 0))
+            returning id into u.message_id;
+            update "outbox".unique_jobs set message_id = u.message_id, deadline = u.deadline, earlier = u.earlier where job = u.job and key = u.key;
+            if p_notify then
+                perform "outbox".wake(p_topic);
+                p_notify := false;
+            end if;
         end if;
         v_holders := v_holders || coalesce(v_holder, j.uuid);
     end loop;
-    if p_notify and v_id is not null then
-        perform "outbox".wake(p_topic);
-    end if;
     return v_holders;
 end $$;
+
+
+--
+-- Name: append_unique(text, text[], text[], text[], bytea[], text[], bigint[], bigint[], boolean, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.append_unique(p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[], p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[]) RETURNS text[]
+    LANGUAGE sql
+    AS $_$ select "outbox".append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null) $_$;
 
 
 --
@@ -395,6 +432,30 @@ $$;
 
 
 --
+-- Name: ask_to_end(bigint[], text, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.ask_to_end(p_ids bigint[], p_outcome text, p_by text) RETURNS text[]
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    v_queues text[];
+begin
+    with asked as (
+        insert into "outbox".cancels (message_id, outcome, queue, who)
+        select id, p_outcome, j.queue, nullif(p_by, '')
+        from (select distinct unnest(p_ids)) ids (id), "outbox".job_standing(id) j
+        where j.state is not null and not j.stopping
+        returning queue
+    )
+    select array(select queue from asked) into v_queues;
+    return v_queues;
+end $$;
+
+
+--
 -- Name: beside_kept(text, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -412,14 +473,40 @@ $$;
 
 CREATE FUNCTION outbox.can_run(topic text) RETURNS boolean
     LANGUAGE plpgsql STABLE
-    AS $_$
+    AS $$
 begin
-    if topic collate "C" ~ '^[$]job(/[A-Za-z0-9_.:-]+){2}$' and greatest(length(split_part(topic, '/', 2)), length(split_part(topic, '/', 3))) <= 100 then
+    if "outbox".is_job_topic(topic) then
         return true;
     elsif not has_table_privilege('"outbox".subscriptions', 'select') then
         return false;
     end if;
     return exists (select from "outbox".subscriptions where consumer_group <> 'jobs' and "outbox".matches(pattern, topic));
+end $$;
+
+
+--
+-- Name: cancel(text, text, text, text, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.cancel(topic text, uuid text DEFAULT NULL::text, unique_key text DEFAULT NULL::text, cancelled_by text DEFAULT NULL::text, notify boolean DEFAULT true) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $_$
+declare
+    v_problem text := case
+        when not "outbox".is_job_topic(coalesce(topic, '')) then format('no job has topic %L: it must be $job/<queue>/<name>', left(topic, 255))
+        when num_nonnulls(nullif(uuid, ''), nullif(unique_key, '')) <> 1 then 'give uuid or unique_key, and not both'
+        when octet_length(cancelled_by) > 255 then format('cancelled_by has %s bytes, over the limit of 255', octet_length(cancelled_by))
+    end;
+    v_queues text[];
+begin
+    if v_problem is not null then
+        raise exception 'outbox: cannot cancel: %', v_problem using errcode = 'invalid_parameter_value';
+    end if;
+    v_queues := "outbox".ask_to_end("outbox".find_jobs(topic, uuid, unique_key), 'cancelled', cancelled_by);
+    if notify then
+        perform "outbox".wake(queue) from unnest(v_queues) queue;
+    end if;
+    return v_queues <> '{}';
 end $_$;
 
 
@@ -457,7 +544,11 @@ begin
             r.since := v_upto + interval '1 microsecond';
             exit when v_upto is not null;
         else
-            v_page := "outbox".reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            if r.steps[1] = 'retell' then
+                v_page := "outbox".retell_page(s, coalesce(r.reached, r.start));
+            else
+                v_page := "outbox".reshape_page(s, r.steps[1], coalesce(r.reached, r.start));
+            end if;
             r.changed := r.changed + v_page.changed;
             r.reached := v_page.upto;
             exit when r.reached is not null;
@@ -515,7 +606,9 @@ begin
     end if;
     update "outbox".subscriptions
     set consumer_group = coalesce(p_group, consumer_group), pattern = coalesce(p_pattern, pattern),
-        serial = p_serial, dead_blocks = p_dead_blocks, revision = revision + 1
+        serial = p_serial, dead_blocks = p_dead_blocks, revision = revision + 1,
+        -- The cursor has passed topics that only the new pattern matches.
+        known_after = case when p_pattern <> pattern then greatest(known_after, last_id) else known_after end
     where id = s.id
     returning * into s;
     if v_steps is null then
@@ -713,12 +806,21 @@ CREATE FUNCTION outbox.commit_delivery(p_subscription integer, p_message bigint,
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     AS $$
+declare
+    v_cancelled boolean;
 begin
     update "outbox".deliveries set committed = true
     where message_id = p_message and subscription_id = p_subscription
-      and lease_id = p_lease and claim = p_claim and not committed;
+      and lease_id = p_lease and claim = p_claim and not committed
+    returning cancelled or exists (
+        select from "outbox".cancels c
+        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+          and (select "outbox".is_queue(s) from "outbox".subscriptions s where s.id = p_subscription))
+    into v_cancelled;
     if not found then
         raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
+    elsif v_cancelled then
+        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
     end if;
 end $$;
 
@@ -739,6 +841,17 @@ begin
     perform "outbox".adopt_cluster(p_moved => true);
     return "outbox".last_message_id();
 end $$;
+
+
+--
+-- Name: debounce_key(text, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.debounce_key(p_job text, p_key text) RETURNS text
+    LANGUAGE sql STABLE
+    AS $_$
+    select '$debounce/' || p_job || '/' || case when octet_length(p_key) <= 900 then p_key else encode(sha256(convert_to(p_key, 'UTF8')), 'hex') end
+$_$;
 
 
 --
@@ -768,7 +881,8 @@ begin
         left join "outbox".heard(array(select distinct topic from aged), p_after, p_upto) h on h.topic = m.topic
         where (
             select bool_and("outbox".admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
-                and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed)
+                and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed
+                    or m.id in (select message_id from "outbox".cancels where message_id > p_after and message_id <= p_upto and not spare))
             from unnest(r.subscriptions) s)
         except
         select message_id from "outbox".deliveries
@@ -781,6 +895,15 @@ end $$;
 --
 
 CREATE FUNCTION outbox.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean) RETURNS bigint
+    LANGUAGE sql
+    AS $_$ select "outbox".discard($1, $2, $3, null) $_$;
+
+
+--
+-- Name: discard(integer, bigint[], boolean, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean, p_by text) RETURNS bigint
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
@@ -792,7 +915,7 @@ begin
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane), '{}') into p_ids, v_lanes
     from "outbox".deliveries
     where message_id = any (p_ids) and subscription_id = s.id and lease_id is null and (state = 'dead' or not p_only_dead);
-    perform "outbox".finish(s.id, null, p_ids);
+    perform "outbox".finish(s.id, null, p_by, p_ids);
     perform "outbox".promote(s.id, v_lanes, "outbox".held_lanes(s.id));
     perform "outbox".wake(s.pattern);
     return cardinality(v_lanes);
@@ -837,6 +960,28 @@ begin
         where subscription_id = p_subscription
           and lease_id <> all (array(select id from "outbox".leases where subscription_id = p_subscription and spilled > 0));
     end if;
+end $$;
+
+
+--
+-- Name: end_jobs(bigint[], text, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.end_jobs(p_ids bigint[], p_outcome text, p_by text) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_queues text[] := "outbox".ask_to_end(p_ids, p_outcome, p_by);
+    s        "outbox".subscriptions;
+begin
+    for s in
+        select * from "outbox".subscriptions where consumer_group = 'jobs' and pattern = any (v_queues) and reshape is null
+        order by id for no key update
+    loop
+        perform "outbox".withdraw(s, "outbox".held_lanes(s.id));
+        perform "outbox".wake(s.pattern);
+    end loop;
+    return cardinality(v_queues);
 end $$;
 
 
@@ -895,6 +1040,70 @@ end $$;
 
 
 --
+-- Name: ending(outbox.subscriptions, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.ending(s outbox.subscriptions, p_message bigint, OUT outcome text, OUT at timestamp with time zone, OUT who text, OUT error text) RETURNS record
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    d "outbox".deliveries;
+begin
+    select * into d from "outbox".deliveries where message_id = p_message and subscription_id = s.id;
+    if d.committed then
+        outcome := 'succeeded';
+    elsif found or s.id is null or not (select "outbox".admitted(s, m.id, m.xid) from "outbox".messages m where m.id = p_message) then
+        select c.outcome, c.at, c.who, d.last_error into outcome, at, who, error
+        from "outbox".withdrawn(p_message, d) c
+        where s.id is null or "outbox".is_queue(s);
+    else
+        select h.kind, h.at, h.who, h.error into outcome, at, who, error
+        from "outbox".last_entry(s.id, p_message) h
+        where "outbox".is_ending(h.kind);
+        if not found and p_message > s.known_after and s.expires_at is null then
+            outcome := 'succeeded';
+        end if;
+    end if;
+end $$;
+
+
+--
+-- Name: enqueue(text, jsonb, text, text, interval, timestamp with time zone, integer, interval, interval, text, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.enqueue(topic text, args jsonb, unique_key text DEFAULT NULL::text, key text DEFAULT NULL::text, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, debounce interval DEFAULT NULL::interval, max_wait interval DEFAULT NULL::interval, uuid text DEFAULT NULL::text, notify boolean DEFAULT true) RETURNS text
+    LANGUAGE plpgsql
+    AS $_$
+declare
+    v_payload bytea := convert_to(args::text, 'UTF8');
+    v_problem text := case
+        when not "outbox".is_job_topic(coalesce(topic, ''))
+            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', left(topic, 255))
+        when args is null then 'args is NULL; pass ''null'' or ''{}'' for none'
+        when octet_length(unique_key) > 1024 then format('unique_key has %s bytes, over the limit of 1024', octet_length(unique_key))
+        when debounce is not null and coalesce(unique_key, '') = '' then 'debounce needs a unique_key'
+        when debounce is not null and num_nonnulls(delay, run_at) > 0 then 'give debounce, or delay or run_at, not both'
+        when debounce not between '1 microsecond' and '100 years' then format('debounce %s must be positive, and 100 years at most', debounce)
+        when max_wait is not null and (max_wait between debounce and '100 years') is not true then 'max_wait needs a debounce, and must lie between that and 100 years'
+        else "outbox".publish_problem(topic, v_payload, key, null, delay, run_at, max_attempts, uuid)
+    end;
+begin
+    if v_problem is not null then
+        raise exception 'outbox: cannot enqueue: %', v_problem using errcode = 'invalid_parameter_value';
+    elsif coalesce(unique_key, '') = '' then
+        return "outbox".publish(topic, v_payload, key, null, delay, run_at, max_attempts, uuid, notify);
+    end if;
+    return ("outbox".append_jobs(
+        topic, array[coalesce(uuid, gen_random_uuid()::text)], array[coalesce(key, '')], '{""}', array[v_payload],
+        array[to_jsonb(coalesce(run_at, clock_timestamp() + delay)) #>> '{}'], null, array[max_attempts], notify, array[unique_key],
+        array[extract(epoch from debounce) * 1e6]::bigint[], array[extract(epoch from max_wait) * 1e6]::bigint[]))[1];
+end $_$;
+
+
+--
 -- Name: exchange(integer, boolean, boolean, outbox.demand, integer, bigint, interval, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -914,10 +1123,10 @@ end $$;
 
 
 --
--- Name: exchange(integer, boolean, boolean, bigint, bigint, bigint, interval, boolean, integer, bigint, integer, integer, boolean, integer, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[], text, text, interval); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: exchange(integer, boolean, boolean, bigint, bigint, bigint, interval, boolean, integer, bigint, integer, integer, boolean, integer, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[], text, text, interval, text, integer, bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT new_pattern text) RETURNS record
+CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT new_pattern text) RETURNS record
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -1008,9 +1217,16 @@ begin
         select r.lanes, r.spilled into v_theirs, v_spilled from "outbox".recover(v_others) r;
     end if;
 
+    if "outbox".is_queue(s) then
+        more := "outbox".withdraw(s, v_theirs || p_lanes);
+    end if;
+
     status := 'ok';
     if s.paused then
         status := 'paused';
+        more := false;
+    elsif more then
+        null; -- what is due may be withdrawn
     elsif w.room > 0 and v_others <> '{}' and "outbox".yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
@@ -1036,6 +1252,13 @@ begin
             select s.id, p_lease, '{}', 0, 0 into v_mine.subscription_id, v_mine.id, v_mine.ids, v_mine.spilled, v_mine.strained;
         end if;
         v_mine.claim := p_claim;
+        v_mine.worker := p_worker;
+        v_mine.slow_count := nullif(p_slow, 0);
+        v_mine.slow_ids := p_slow_ids;
+        v_mine.slow_since := null;
+        if p_slow > 0 then
+            v_mine.slow_since := array(select statement_timestamp() - us * interval '1 microsecond' from unnest(p_slow_us) us);
+        end if;
         v_mine.expires_at := clock_timestamp() + p_lease_time;
         if p_hungry and ids <> '{}' then
             v_mine.hungry_until := clock_timestamp() + c_hungry_for;
@@ -1049,25 +1272,99 @@ end $$;
 
 
 --
--- Name: finish(integer, bigint, bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: find_jobs(text, text, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.finish(p_subscription integer, p_lease bigint, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[]) RETURNS void
+CREATE FUNCTION outbox.find_jobs(p_topic text, p_uuid text, p_unique_key text) RETURNS bigint[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $_$
+declare
+    v_name   text := split_part(p_topic, '/', 3);
+    v_bucket bigint := (select max(id) >> 15 from "outbox".messages);
+    v_id     bigint;
+begin
+    if p_unique_key <> '' then
+        return (select message_id || earlier from "outbox".unique_jobs where job = v_name and key = p_unique_key);
+    elsif exists (select from pg_index where indexrelid = to_regclass('"outbox".messages_by_uuid') and indisvalid) then
+        return array(
+            select max(id + 0) from "outbox".messages
+            where uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name);
+    end if;
+    while v_id is null and v_bucket is not null loop
+        select max(id + 0), (select max(id) >> 15 from "outbox".messages where id < v_bucket << 15) into v_id, v_bucket
+        from "outbox".messages
+        where id >> 15 = v_bucket
+          and uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name;
+    end loop;
+    return array[v_id];
+end $_$;
+
+
+--
+-- Name: finish(integer, bigint, text, bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[]) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
     AS $$
+declare
+    s         "outbox".subscriptions;
+    v_deleted bigint := 0;
+    v_rest    bigint[] := '{}';
+    v_entries "outbox".entry[];
+    v_unsuccessful bigint;
 begin
-    if p_ids <> '{}' then
+    if p_ids = '{}' and p_runs = '{}' then
+        return;
+    end if;
+    select * into s from "outbox".subscriptions where id = p_subscription;
+    -- A plain success leaves no entry, and is deleted without being read back.
+    if p_ids <> '{}' and p_lease is not null then
         delete from "outbox".deliveries
-        where message_id = any (p_ids) and subscription_id = p_subscription and lease_id is not distinct from p_lease;
+        where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
+          and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
+        get diagnostics v_deleted = row_count;
+    end if;
+    if v_deleted < cardinality(p_ids) then
+        v_rest := p_ids;
     end if;
     for i in 1 .. cardinality(p_runs) by 2 loop
         delete from "outbox".deliveries
-        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = p_subscription and lease_id is not distinct from p_lease;
+        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease
+          and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
+        get diagnostics v_deleted = row_count;
+        if v_deleted <= p_runs[i + 1] - p_runs[i] then
+            v_rest := v_rest || array(select generate_series(p_runs[i], p_runs[i + 1]));
+        end if;
     end loop;
+    if v_rest = '{}' then
+        return;
+    end if;
+
+    with gone as (
+        delete from "outbox".deliveries d
+        where message_id = any (v_rest) and subscription_id = s.id and lease_id is not distinct from p_lease
+        returning d, message_id, attempts, last_error
+    ), ended as (
+        select g.*, c.at, case when c.outcome is null then p_who else c.who end as who,
+               coalesce(c.outcome, case when p_lease is null then 'discarded' else 'succeeded' end) as outcome
+        from gone g left join lateral (select * from "outbox".withdrawn(g.message_id, g.d) where "outbox".is_queue(s)) c on true
+    )
+    select count(*) filter (where outcome <> 'succeeded'), array_agg(row(
+        message_id, coalesce(at, clock_timestamp()), outcome, case when outcome = 'succeeded' then attempts + 1 end,
+        who, case when outcome <> 'succeeded' then last_error end)::"outbox".entry)
+    into v_unsuccessful, v_entries
+    from ended e
+    where outcome <> 'succeeded' or message_id <= s.known_after or exists (select from "outbox".last_entry(s.id, e.message_id));
+    perform "outbox".note(s.id, v_entries);
+    update "outbox".subscriptions set unsuccessful = unsuccessful + v_unsuccessful where id = s.id and v_unsuccessful > 0;
 end $$;
 
 
@@ -1129,6 +1426,30 @@ end $$;
 
 
 --
+-- Name: forget_accounts(bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.forget_accounts(p_ids bigint[]) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $_$
+declare
+    v_first bigint := (select min(id) from unnest(p_ids) id);
+    v_last  bigint := (select max(id) from unnest(p_ids) id);
+    v_table text;
+    v_used  boolean;
+begin
+    foreach v_table in array '{history,cancels,reports}'::text[] loop
+        execute format('select exists (select from "outbox".%I where message_id between $1 and $2)', v_table) into v_used using v_first, v_last;
+        if v_used then
+            execute format('delete from "outbox".%I where message_id = any ($1)', v_table) using p_ids;
+        end if;
+    end loop;
+end $_$;
+
+
+--
 -- Name: leases; Type: TABLE; Schema: outbox; Owner: -
 --
 
@@ -1142,7 +1463,11 @@ CREATE TABLE outbox.leases (
     lanes text[] NOT NULL COLLATE pg_catalog."C",
     ids int8multirange,
     spilled integer DEFAULT 0 NOT NULL,
-    strained smallint DEFAULT 0 NOT NULL
+    strained smallint DEFAULT 0 NOT NULL,
+    slow_count integer,
+    slow_ids bigint[],
+    slow_since timestamp with time zone[],
+    worker text
 )
 WITH (fillfactor='20', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
 ALTER TABLE ONLY outbox.leases ALTER COLUMN lanes SET STORAGE EXTERNAL;
@@ -1172,10 +1497,10 @@ end $$;
 
 
 --
--- Name: give_back(outbox.subscriptions, bigint, bigint[], jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: give_back(outbox.subscriptions, outbox.leases, bigint[], jsonb); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.give_back(s outbox.subscriptions, p_lease bigint, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[]) RETURNS record
+CREATE FUNCTION outbox.give_back(s outbox.subscriptions, l outbox.leases, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[]) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
@@ -1183,35 +1508,55 @@ declare
 begin
     v_locked := array(
         select message_id from "outbox".deliveries
-        where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
+        where message_id = any (p_ids) and subscription_id = s.id and lease_id = l.id
         for update skip locked);
     select coalesce(array_agg(message_id), '{}'), coalesce(array_agg(lane) filter (where lane <> ''), '{}')
     into stalled, stalled_lanes
     from "outbox".deliveries
     where message_id = any (array(select unnest(p_ids) except select unnest(v_locked)))
-      and subscription_id = s.id and lease_id = p_lease;
+      and subscription_id = s.id and lease_id = l.id;
 
     -- A commit whose reply was lost looked like a failure to the worker.
-    perform "outbox".finish(s.id, p_lease, array(
+    perform "outbox".finish(s.id, l.id, l.worker, array(
         select message_id from "outbox".deliveries where message_id = any (v_locked) and subscription_id = s.id and committed));
 
     update "outbox".deliveries d
-    set lease_id = null, claim = null,
-        (state, lane, due_at, attempts, suspicion, failed_at, last_error, kept_error, waits_for) = (
+    set lease_id = null, claim = null, last_run = null,
+        (state, lane, due_at, attempts, unproven, suspicion, failed_at, last_error, kept_error, waits_for) = (
             select case when f.dead then 'dead' else "outbox".parked_state(d.lane) end,
                    case when f.dead and (f.unblock or not s.dead_blocks) then '' else d.lane end,
                    coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
                    least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
-                   case when f.spend is null then d.suspicion else 0 end,
+                   case when f.spend is not true then d.unproven end,
+                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion else 0 end,
                    case when f.spend is null then d.failed_at else clock_timestamp() end,
                    case when f.spend is null then d.last_error when f.spend or f.dead then f.error
                         else "outbox".beside_kept(f.error, coalesce(d.kept_error, d.last_error)) end,
                    case when f.spend is null then d.kept_error when f.spend or f.dead then null else coalesce(d.kept_error, d.last_error, '') end,
                    case when f.spend is null then d.waits_for else f.waits_for end
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
-                as f (spend boolean, dead boolean, unblock boolean, delay_us bigint, error text, waits_for text))
+                as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text))
     where message_id = any (v_locked) and subscription_id = s.id;
     perform "outbox".note_due(s.id, v_locked);
+    perform "outbox".note_failures(s.id, array(
+        select row(message_id, failed_at, case when p_failures -> message_id::text -> 'lapsed' = 'true' then 'crashed' else 'failed' end,
+                   attempts, l.worker, last_error)::"outbox".entry
+        from "outbox".deliveries
+        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
+end $$;
+
+
+--
+-- Name: has_requests(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.has_requests(s outbox.subscriptions) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return (
+        select message_id from "outbox".cancels where queue = s.pattern and not deferred and message_id <= s.last_id order by message_id limit 1
+    ) is not null;
 end $$;
 
 
@@ -1400,12 +1745,170 @@ $_$;
 
 
 --
+-- Name: is_ending(text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.is_ending(kind text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    AS $$ select kind in ('succeeded', 'discarded', 'cancelled', 'superseded') $$;
+
+
+--
+-- Name: is_job_topic(text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.is_job_topic(topic text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    AS $_$
+    select topic collate "C" ~ '^[$]job(/[A-Za-z0-9_.:-]+){2}$' and greatest(length(split_part(topic, '/', 2)), length(split_part(topic, '/', 3))) <= 100
+$_$;
+
+
+--
+-- Name: is_queue(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.is_queue(s outbox.subscriptions) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    AS $_$ select s.consumer_group = 'jobs' and starts_with(s.pattern, '$job/') $_$;
+
+
+--
+-- Name: job_standing(bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.job_standing(p_message bigint, OUT uuid text, OUT queue text, OUT state text, OUT stopping boolean) RETURNS record
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $_$
+declare
+    v_xid xid8;
+    s     "outbox".subscriptions;
+    d     "outbox".deliveries;
+begin
+    stopping := false;
+    select m.uuid, "outbox".queue_of(m.topic), m.xid into uuid, queue, v_xid from "outbox".messages m where m.id = p_message and starts_with(m.topic, '$job/');
+    select * into s from "outbox".subscriptions where consumer_group = 'jobs' and pattern = queue;
+    select * into d from "outbox".deliveries where message_id = p_message and subscription_id = s.id;
+    state := case
+        when uuid is null or d.committed then null
+        when d.state in ('leased', 'dead') then d.state::text
+        when found or s.id is null or not "outbox".admitted(s, p_message, v_xid) then 'waiting' end;
+    -- A publisher with the grants of version 1 has none on the table.
+    if state is not null and has_table_privilege('"outbox".cancels', 'select') then
+        if exists (select from "outbox".withdrawn(p_message, d)) then
+            state := null;
+        elsif state = 'leased' then
+            stopping := exists (select from "outbox".cancels where message_id = p_message and outcome <> 'superseded');
+        end if;
+    end if;
+end $_$;
+
+
+--
+-- Name: job_status(text, text, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.job_status(p_topic text, p_uuid text, p_unique_key text) RETURNS json
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    SET "TimeZone" TO 'UTC'
+    AS $$
+declare
+    v_id     bigint := ("outbox".find_jobs(p_topic, p_uuid, p_unique_key))[1];
+    v_job    record := "outbox".job_standing(v_id);
+    v_ending record;
+    v_due_at timestamptz;
+    s        "outbox".subscriptions;
+    d        "outbox".deliveries;
+begin
+    if v_job.uuid is null then
+        return null;
+    end if;
+    select * into s from "outbox".subscriptions where consumer_group = 'jobs' and pattern = v_job.queue;
+    select * into d from "outbox".deliveries where message_id = v_id and subscription_id = s.id;
+    v_ending := "outbox".ending(s, v_id);
+    if v_job.state = 'waiting' then
+        v_due_at := coalesce(d.due_at, (select due_at from "outbox".messages where id = v_id));
+    end if;
+    return json_build_object(
+        'uuid', v_job.uuid,
+        'state', case
+            when v_job.state is null then coalesce(v_ending.outcome, 'finished')
+            when v_job.state = 'leased' then 'running'
+            when v_job.state = 'dead' then 'dead'
+            when (v_due_at > clock_timestamp()) is not true then 'waiting'
+            when d.failed_at is null then 'scheduled'
+            else 'retrying' end,
+        'run_at', case when v_due_at > clock_timestamp() then least(v_due_at, '9999-12-31Z') end,
+        'ended_at', case when v_job.state = 'dead' then d.failed_at else v_ending.at end,
+        'error', case when v_job.state is null then v_ending.error else d.last_error end,
+        'failures', (
+            select json_agg(json_build_object('attempt', attempt, 'at', at, 'error', error, 'worker', who) order by n)
+            from "outbox".history where message_id = v_id and subscription_id = s.id and kind in ('failed', 'crashed')),
+        'progress', (select value from "outbox".reports where message_id = v_id and kind = 'progress'),
+        'result', (select value from "outbox".reports where message_id = v_id and kind = 'result' and v_ending.outcome = 'succeeded'));
+end $$;
+
+
+--
+-- Name: jobs_to_stop(bigint[], boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.jobs_to_stop(p_ids bigint[], p_just_leased boolean) RETURNS bigint[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if (select min(message_id) from "outbox".cancels) is null then
+        return '{}';
+    end if;
+    return array(
+        select message_id from "outbox".cancels
+        where message_id = any (p_ids) and (outcome <> 'superseded' or (p_just_leased and not spare)));
+end $$;
+
+
+--
 -- Name: lane_of(boolean, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
 CREATE FUNCTION outbox.lane_of(serial boolean, key text) RETURNS text
     LANGUAGE sql IMMUTABLE PARALLEL SAFE
     AS $$ select case when serial then '*' else key end $$;
+
+
+--
+-- Name: history; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.history (
+    message_id bigint NOT NULL,
+    subscription_id integer NOT NULL,
+    n integer NOT NULL,
+    at timestamp with time zone NOT NULL,
+    kind text NOT NULL,
+    attempt integer,
+    who text,
+    error text
+)
+WITH (autovacuum_vacuum_scale_factor='0.05');
+
+
+--
+-- Name: last_entry(integer, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.last_entry(p_subscription integer, p_message bigint) RETURNS SETOF outbox.history
+    LANGUAGE sql STABLE
+    AS $$
+    select * from "outbox".history h where h.message_id = p_message and h.subscription_id = p_subscription order by h.n desc limit 1
+$$;
 
 
 --
@@ -1578,6 +2081,20 @@ end $$;
 
 
 --
+-- Name: lock_keys(text, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.lock_keys(p_job text, p_keys text[]) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    insert into "outbox".unique_jobs (job, key)
+    select distinct p_job, k collate "C" from unnest(p_keys) k where k <> '' order by 2
+    on conflict (job, key) do update set message_id = null where false;
+end $$;
+
+
+--
 -- Name: lock_subscription(integer); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1702,6 +2219,43 @@ end $$;
 
 
 --
+-- Name: mark_runs(integer[], bigint[], bigint[], bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.mark_runs(p_subscriptions integer[], p_messages bigint[], p_leases bigint[], p_claims bigint[], p_limits bigint[]) RETURNS integer[]
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    r        record;
+    v_spent  integer;
+    v_refund integer;
+    v_all    integer[] := '{}';
+begin
+    for r in select * from unnest(p_subscriptions, p_messages, p_leases, p_claims, p_limits) u (subscription, message, lease, claim, most) loop
+        select attempts, case when r.most > 0 then greatest(least(coalesce(unproven, 0), attempts - r.most + 1), 0) else 0 end into v_spent, v_refund
+        from "outbox".deliveries
+        where message_id = r.message and subscription_id = r.subscription and lease_id = r.lease and claim = r.claim
+        for no key update skip locked;
+        v_spent := v_spent - v_refund;
+        v_all := v_all || v_spent;
+        continue when not found;
+        update "outbox".deliveries
+        set attempts = v_spent, unproven = nullif(unproven - v_refund, 0), last_run = r.most > 0 and v_spent + 1 >= r.most
+        where message_id = r.message and subscription_id = r.subscription;
+        if v_refund > 0 and has_table_privilege('"outbox".history', 'delete') then
+            delete from "outbox".history
+            where message_id = r.message and subscription_id = r.subscription and kind = 'crashed' and n in (
+                select n from "outbox".history where message_id = r.message and subscription_id = r.subscription order by n desc limit v_refund);
+        end if;
+    end loop;
+    return v_all;
+end $$;
+
+
+--
 -- Name: matches(text, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1772,6 +2326,7 @@ begin
     return (
         select least(
             s.due_until,
+            case when "outbox".is_queue(s) and "outbox".has_requests(s) then now() end,
             (select due_at from "outbox".deliveries
              where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
              order by due_at limit 1),
@@ -1780,6 +2335,46 @@ begin
             (select min(expires_at) from "outbox".leases where subscription_id = s.id and id <> p_lease))
         from "outbox".subscriptions s
         where s.id = p_subscription);
+end $$;
+
+
+--
+-- Name: note(integer, outbox.entry[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.note(p_subscription integer, p_entries outbox.entry[]) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    c_latest constant integer := 24;
+    v_long "outbox".history[];
+    h      "outbox".history;
+begin
+    if coalesce(cardinality(p_entries), 0) = 0 or exists (select from "outbox".subscriptions where id = p_subscription and expires_at is not null) then
+        return;
+    end if;
+    -- A role with the grants of version 1 cannot say how these ended, so nobody may claim to know.
+    if not has_table_privilege('"outbox".history', 'insert') then
+        update "outbox".subscriptions set known_after = unknown.upto
+        from (select max(message_id) from unnest(p_entries) where kind in ('discarded', 'cancelled', 'superseded')) unknown (upto)
+        where id = p_subscription and known_after < unknown.upto;
+        return;
+    end if;
+    with added as (
+        insert into "outbox".history as h (message_id, subscription_id, n, at, kind, attempt, who, error)
+        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, '')
+        from unnest(p_entries) e
+        left join lateral "outbox".last_entry(p_subscription, e.message_id) last on true
+        where (last.kind, last.at) is distinct from (e.kind, e.at) -- a replay passes a cancelled job by again
+        returning row(message_id, subscription_id, n, at, kind, attempt, null, null)::"outbox".history as entry
+    )
+    select array(select entry from added where (entry).n > c_latest + 1) into v_long;
+    foreach h in array v_long loop
+        delete from "outbox".history where message_id = h.message_id and subscription_id = h.subscription_id and n = h.n - c_latest;
+    end loop;
 end $$;
 
 
@@ -1795,6 +2390,23 @@ begin
         perform "outbox".lower_floor(p_subscription, min(due_at) filter (where state = 'due'), min(message_id))
         from "outbox".deliveries
         where message_id = any (p_ids) and subscription_id = p_subscription;
+    end if;
+end $$;
+
+
+--
+-- Name: note_failures(integer, outbox.entry[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.note_failures(p_subscription integer, p_entries outbox.entry[]) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if cardinality(p_entries) > 0 then
+        perform "outbox".note(p_subscription, p_entries);
+        update "outbox".subscriptions
+        set failing_since = coalesce(failing_since, clock_timestamp()), failed_runs = failed_runs + cardinality(p_entries)
+        where id = p_subscription;
     end if;
 end $$;
 
@@ -1831,8 +2443,8 @@ begin
         if p_from_newest then
             v_last_id := "outbox".last_message_id();
         end if;
-        insert into "outbox".subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, seen, epoch, floor_id)
-        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
+        insert into "outbox".subscriptions (consumer_group, pattern, serial, dead_blocks, last_id, known_after, seen, epoch, floor_id)
+        values (p_group, p_pattern, p_serial, p_dead_blocks, v_last_id, v_last_id, pg_current_snapshot(), v_settings.epoch, v_settings.floor_id)
         on conflict do nothing;
         created := found;
         select * into s from "outbox".subscriptions where consumer_group = p_group and pattern = p_pattern;
@@ -1932,7 +2544,10 @@ CREATE TABLE outbox.deliveries (
     failed_at timestamp with time zone,
     last_error text,
     waits_for text COLLATE pg_catalog."C",
-    kept_error text
+    kept_error text,
+    last_run boolean,
+    unproven integer,
+    cancelled boolean
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='20000', autovacuum_vacuum_cost_delay='1');
 
@@ -2065,7 +2680,7 @@ declare
     v_keys text[];
     v_free tid[];
 begin
-    select array_agg(job), array_agg(key), array_agg(ctid) filter (where "outbox".unfinished_job(message_id) is null)
+    select array_agg(job), array_agg(key), array_agg(ctid) filter (where not exists (select from "outbox".messages where id = any (message_id || earlier)))
     into v_jobs, v_keys, v_free
     from (select ctid, * from "outbox".unique_jobs where (job, key) > (p_job, p_key) order by job, key limit p_limit) page;
     p_job := v_jobs[p_limit];
@@ -2073,7 +2688,8 @@ begin
 
     -- Judge again under the row locks: an enqueue may have taken a key meanwhile.
     v_free := array(select ctid from "outbox".unique_jobs where ctid = any (v_free) for update skip locked);
-    delete from "outbox".unique_jobs where ctid = any (v_free) and "outbox".unfinished_job(message_id) is null;
+    delete from "outbox".unique_jobs
+    where ctid = any (v_free) and not exists (select from "outbox".messages where id = any (message_id || earlier) offset 0);
     get diagnostics deleted = row_count;
 end $$;
 
@@ -2084,7 +2700,7 @@ end $$;
 
 CREATE FUNCTION outbox.publish(topic text, payload bytea, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true) RETURNS text
     LANGUAGE plpgsql
-    AS $_$
+    AS $$
 declare
     v_uuid    text := coalesce(uuid, gen_random_uuid()::text);
     -- A handler sees the key as this entry, so metadata copied from a message may hold it.
@@ -2100,23 +2716,7 @@ begin
         max_attempts := coalesce(max_attempts, (metadata ->> '_outbox_max_attempts')::integer);
         metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
     end if;
-    v_problem := case
-        when coalesce(topic, '') = '' then 'the topic is empty'
-        when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
-        when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
-        when starts_with(topic, '$job/') and not "outbox".can_run(topic)
-            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', topic)
-        when payload is null then 'the payload is NULL; pass '''' for an empty one'
-        when octet_length(payload) > 16777216 then format('the payload has %s bytes, over the limit of 16777216', octet_length(payload))
-        when octet_length(v_key) > 1024 then format('the key has %s bytes, over the limit of 1024', octet_length(v_key))
-        when octet_length(uuid) > 255 then format('the UUID has %s bytes, over the limit of 255', octet_length(uuid))
-        when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
-            then 'metadata must be a JSON object whose values are strings'
-        when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
-        when delay is not null and run_at is not null then 'give delay or run_at, not both'
-        when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
-        when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
-    end;
+    v_problem := "outbox".publish_problem(topic, payload, v_key, metadata, delay, run_at, max_attempts, uuid);
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;
@@ -2127,7 +2727,7 @@ begin
         perform "outbox".wake(topic);
     end if;
     return v_uuid;
-end $_$;
+end $$;
 
 
 --
@@ -2155,6 +2755,42 @@ CREATE FUNCTION outbox.publish(topic text, payload jsonb, key text DEFAULT NULL:
 CREATE FUNCTION outbox.publish(topic text, payload text, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true) RETURNS text
     LANGUAGE sql
     AS $_$ select "outbox".publish($1, convert_to(payload, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $_$;
+
+
+--
+-- Name: publish_problem(text, bytea, text, jsonb, interval, timestamp with time zone, integer, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.publish_problem(topic text, payload bytea, key text, metadata jsonb, delay interval, run_at timestamp with time zone, max_attempts integer, uuid text) RETURNS text
+    LANGUAGE sql STABLE
+    AS $_$
+    select case
+        when coalesce(topic, '') = '' then 'the topic is empty'
+        when octet_length(topic) > 255 then format('the topic has %s bytes, over the limit of 255', octet_length(topic))
+        when strpos(topic, '*') > 0 then format('topic %L contains *, which only a subscription''s pattern may', topic)
+        when starts_with(topic, '$job/') and not "outbox".can_run(topic)
+            then format('no job has topic %L: it must be $job/<queue>/<name>, each of 1 to 100 ASCII letters, digits or _.:-', topic)
+        when payload is null then 'the payload is NULL; pass '''' for an empty one'
+        when octet_length(payload) > 16777216 then format('the payload has %s bytes, over the limit of 16777216', octet_length(payload))
+        when octet_length(key) > 1024 then format('the key has %s bytes, over the limit of 1024', octet_length(key))
+        when octet_length(uuid) > 255 then format('the UUID has %s bytes, over the limit of 255', octet_length(uuid))
+        when jsonb_typeof(metadata) <> 'object' or jsonb_path_exists(metadata, 'strict $.* ? (@.type() != "string")', silent => true)
+            then 'metadata must be a JSON object whose values are strings'
+        when octet_length(metadata::text) > 65536 then format('the metadata has %s bytes, over the limit of 65536', octet_length(metadata::text))
+        when delay is not null and run_at is not null then 'give delay or run_at, not both'
+        when coalesce(run_at, now() + delay) not between '0001-01-01Z' and '9999-12-31Z' then 'the due time is outside the years 1 to 9999'
+        when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
+    end
+$_$;
+
+
+--
+-- Name: queue_of(text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.queue_of(topic text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    AS $_$ select '$job/' || split_part(topic, '/', 2) || '/*' $_$;
 
 
 --
@@ -2387,10 +3023,55 @@ end $$;
 
 
 --
+-- Name: reopen(text, int8multirange); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.reopen(p_queue text, p_left int8multirange) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if (select message_id from "outbox".cancels
+        where queue = p_queue and deferred and message_id >= lower(p_left) order by message_id limit 1) < upper(p_left)
+    then
+        update "outbox".cancels set deferred = false
+        where ctid = any (array(
+            select c.ctid from unnest(p_left) r cross join lateral (
+                select ctid from "outbox".cancels where queue = p_queue and deferred and message_id >= lower(r) and message_id < upper(r) offset 0) c));
+    end if;
+end $$;
+
+
+--
+-- Name: report(integer, bigint, bigint, bigint, text, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.report(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint, p_kind text, p_value text) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    AS $$
+begin
+    insert into "outbox".reports (message_id, kind, value)
+    select message_id, p_kind, p_value from "outbox".deliveries
+    where message_id = p_message and subscription_id = p_subscription and lease_id = p_lease and claim = p_claim
+    on conflict (message_id, kind) do update set at = excluded.at, value = excluded.value;
+    return found;
+end $$;
+
+
+--
 -- Name: requeue(integer, bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
 CREATE FUNCTION outbox.requeue(p_subscription integer, p_ids bigint[]) RETURNS bigint
+    LANGUAGE sql
+    AS $_$ select "outbox".requeue($1, $2, null) $_$;
+
+
+--
+-- Name: requeue(integer, bigint[], text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.requeue(p_subscription integer, p_ids bigint[], p_by text) RETURNS bigint
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
@@ -2398,10 +3079,11 @@ CREATE FUNCTION outbox.requeue(p_subscription integer, p_ids bigint[]) RETURNS b
 declare
     s       "outbox".subscriptions := "outbox".lock_to_mend(p_subscription);
     v_lanes text[];
+    v_entries "outbox".entry[];
 begin
     with revived as (
         update "outbox".deliveries d
-        set attempts = 0, suspicion = 0, due_at = clock_timestamp(),
+        set attempts = 0, unproven = null, suspicion = 0, due_at = clock_timestamp(),
             position = case when d.lane = '' then s.last_position + array_position(p_ids, d.message_id) else d.position end,
             (lane, state) = (
                 select lane, "outbox".parked_state(lane)
@@ -2410,10 +3092,16 @@ begin
                     "outbox".lane_of(s.serial, (select key from "outbox".messages where id = d.message_id)),
                     '') lane)
         where d.message_id = any (p_ids) and d.subscription_id = s.id and d.state = 'dead'
-        returning d.lane
+          and not ("outbox".is_queue(s) and exists (select from "outbox".withdrawn(d.message_id, d)))
+        returning d.message_id, d.lane
     )
-    select coalesce(array_agg(lane), '{}') into v_lanes from revived;
-    update "outbox".subscriptions set last_position = last_position + cardinality(p_ids) where id = s.id;
+    select coalesce(array_agg(lane), '{}'), array_agg(row(message_id, clock_timestamp(), 'requeued', null, p_by, null)::"outbox".entry)
+    into v_lanes, v_entries
+    from revived;
+    perform "outbox".note(s.id, v_entries);
+    update "outbox".subscriptions
+    set last_position = last_position + cardinality(p_ids), unsuccessful = unsuccessful + cardinality(p_ids)
+    where id = s.id;
     perform "outbox".promote(s.id, v_lanes, "outbox".held_lanes(s.id));
     perform "outbox".wake(s.pattern);
     return cardinality(v_lanes);
@@ -2455,6 +3143,7 @@ begin
             returning lane, state
         )
         select count(*), array_agg(lane) filter (where lane <> '' and state <> 'waiting') into changed, v_lanes from forgotten;
+        update "outbox".subscriptions set unsuccessful = unsuccessful + changed where id = s.id;
     when 'unblock' then
         update "outbox".deliveries set lane = '' where message_id = any (v_ids) and subscription_id = s.id and state::text = 'dead' and lane > '';
         get diagnostics changed = row_count;
@@ -2488,6 +3177,37 @@ CREATE FUNCTION outbox.restore_holdings(p_subscription integer) RETURNS void
     where subscription_id = p_subscription
       and spilled > 0 and spilled > (select count(*) from "outbox".holds where subscription_id = l.subscription_id and lease_id = l.id)
 $$;
+
+
+--
+-- Name: retell_page(outbox.subscriptions, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.retell_page(s outbox.subscriptions, p_after bigint, OUT upto bigint, OUT changed bigint) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+declare
+    c_reach constant integer := 5000;
+    v_last "outbox".history[];
+begin
+    upto := (select message_id from "outbox".history where message_id > p_after order by message_id offset c_reach limit 1);
+    v_last := array(
+        select last
+        from (
+            select distinct message_id from "outbox".history
+            where message_id > p_after and message_id <= coalesce(upto, 9223372036854775807) and subscription_id = s.id) page
+        cross join lateral "outbox".last_entry(s.id, page.message_id) last
+        where (select "outbox".matches(s.pattern, topic) from "outbox".messages where id = page.message_id));
+    changed := cardinality(v_last);
+    perform "outbox".note(s.id, array(
+        select row(message_id, clock_timestamp(), 'replayed', null, null, null)::"outbox".entry
+        from unnest(v_last) where kind not in ('cancelled', 'superseded', 'replayed')));
+    if exists (select from unnest(v_last) where kind in ('cancelled', 'superseded')) then
+        insert into "outbox".cancels (message_id, outcome, queue, at, who)
+        select message_id, kind, s.pattern, at, who from unnest(v_last) where kind in ('cancelled', 'superseded')
+        on conflict do nothing;
+    end if;
+end $$;
 
 
 --
@@ -2526,8 +3246,8 @@ begin
     if not "outbox".vacate(s.id) then
         return null;
     elsif s.reshape is null then
-        update "outbox".subscriptions set last_id = least(last_id, p_first - 1) where id = s.id;
-        s.reshape := "outbox".plan_reshape(case when p_consumer is null then '{forget}' else '{forget,inbox}' end::text[], p_first - 1)
+        update "outbox".subscriptions set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1) where id = s.id;
+        s.reshape := "outbox".plan_reshape(case when p_consumer is null then '{forget,retell}' else '{forget,retell,inbox}' end::text[], p_first - 1)
             || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
     end if;
     r := "outbox".carry_on(s);
@@ -2663,10 +3383,16 @@ begin
     if l.claim > p_known then
         v_left := v_left + "outbox".ranges_of("outbox".forget_claims(l, p_known));
     end if;
-    perform "outbox".finish(s.id, l.id, p_acks, p_ack_runs);
+    perform "outbox".finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
-        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from "outbox".give_back(s, l.id, p_given_back, p_failures) g;
+        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from "outbox".give_back(s, l, p_given_back, p_failures) g;
         v_left := v_left - "outbox".ranges_of(stalled);
+    end if;
+    if (p_acks <> '{}' or p_ack_runs <> '{}') and (s.failing_since is not null or p_given_back <> '{}') then
+        update "outbox".subscriptions set failing_since = null, failed_runs = 0 where id = s.id and failing_since is not null;
+    end if;
+    if "outbox".is_queue(s) then
+        perform "outbox".reopen(s.pattern, v_left);
     end if;
     v_rest := "outbox".let_go(l, v_left);
     l := v_rest.l;
@@ -2709,12 +3435,14 @@ begin
         l.lanes := '{}';
     end if;
 
-    insert into "outbox".leases as was (subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained)
+    insert into "outbox".leases as was (
+        subscription_id, id, claim, expires_at, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker)
     values (l.subscription_id, l.id, l.claim, l.expires_at, l.hungry_until, array(select distinct unnest(l.lanes || p_lanes)),
-            l.ids + "outbox".ranges_of(p_ids), l.spilled, l.strained)
+            l.ids + "outbox".ranges_of(p_ids), l.spilled, l.strained, l.slow_count, l.slow_ids, l.slow_since, l.worker)
     on conflict (subscription_id, id) do update
     set claim = excluded.claim, expires_at = greatest(was.expires_at, excluded.expires_at), hungry_until = excluded.hungry_until,
-        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained;
+        lanes = excluded.lanes, ids = excluded.ids, spilled = excluded.spilled, strained = excluded.strained,
+        slow_count = excluded.slow_count, slow_ids = excluded.slow_ids, slow_since = excluded.slow_since;
 end $$;
 
 
@@ -2763,6 +3491,46 @@ begin
     set expires_at = clock_timestamp() + p_lifetime, last_id = least(s.last_id, p_after), after_id = least(s.last_id, p_after)
     where s.id = subscription_id
     returning s.after_id into after_id;
+end $$;
+
+
+--
+-- Name: unique_jobs; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.unique_jobs (
+    message_id bigint,
+    job text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    deadline timestamp with time zone,
+    earlier bigint[]
+);
+
+
+--
+-- Name: supersede(outbox.unique_jobs, interval); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.supersede(u outbox.unique_jobs, p_max_wait interval) RETURNS outbox.unique_jobs
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_latest record := "outbox".job_standing(u.message_id);
+    v_waits  boolean;
+    v_spare  boolean;
+begin
+    select array_agg(id), bool_or(j.state = 'waiting') into u.earlier, v_waits
+    from unnest(u.earlier) id, "outbox".job_standing(id) j
+    where j.state is not null;
+    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and v_waits is not true);
+    if v_latest.state is not null then
+        insert into "outbox".cancels (message_id, outcome, queue, spare) values (u.message_id, 'superseded', v_latest.queue, v_spare is true);
+        u.earlier := u.earlier || u.message_id;
+    end if;
+    if v_latest.state is null or v_spare or u.deadline is null or p_max_wait is null then
+        u.deadline := clock_timestamp() + p_max_wait;
+    end if;
+    return u;
 end $$;
 
 
@@ -2909,6 +3677,7 @@ begin
         v_ids := "outbox".deletable(w, v_before, p_after, v_page.upto);
         delete from "outbox".messages where id = any (v_ids);
         get diagnostics deleted = row_count;
+        perform "outbox".forget_accounts(v_ids);
     end if;
     kept := v_page.aged - deleted;
     judged := v_page.last_aged;
@@ -2928,6 +3697,7 @@ CREATE FUNCTION outbox.take_over(l outbox.leases) RETURNS void
     SET jit TO 'off'
     AS $$
 declare
+    c_error constant text := 'lease expired: the worker crashed, froze or lost the database while it held this message';
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
@@ -2958,7 +3728,7 @@ begin
         where message_id = any (v_free) and subscription_id = l.subscription_id and (lane = '' or lane <> all (v_busy)));
 
     -- A committed delivery is done, and so is everything before it in its lane.
-    perform "outbox".finish(l.subscription_id, l.id, array(
+    perform "outbox".finish(l.subscription_id, l.id, l.worker, array(
         select message_id
         from (
             select message_id, committed or (lane <> '' and bool_or(committed) over (partition by lane order by position desc)) as done
@@ -2970,13 +3740,18 @@ begin
     update "outbox".deliveries
     set state = "outbox".parked_state(lane), lease_id = null, claim = null,
         attempts = least(attempts + 1, 2147483646),
-        suspicion = case when v_alone then 3 else least(suspicion + 1, 3) end,
+        unproven = case when last_run is null and l.worker is not null then coalesce(unproven, 0) + 1 end,
+        suspicion = case when v_alone or last_run then 3 else least(suspicion + 1, 3) end,
+        last_run = null,
         failed_at = clock_timestamp(),
-        last_error = "outbox".beside_kept(
-            'lease expired: the worker crashed, froze or lost the database while it held this message', coalesce(kept_error, last_error)),
+        last_error = "outbox".beside_kept(c_error, coalesce(kept_error, last_error)),
         kept_error = coalesce(kept_error, last_error, '')
     where message_id = any (v_free) and subscription_id = l.subscription_id;
     perform "outbox".note_due(l.subscription_id, v_free);
+    perform "outbox".note_failures(l.subscription_id, array(
+        select row(message_id, failed_at, 'crashed', attempts, l.worker, c_error)::"outbox".entry
+        from "outbox".deliveries where message_id = any (v_free) and subscription_id = l.subscription_id));
+    perform "outbox".reopen(s.pattern, "outbox".ranges_of(v_free)) from "outbox".subscriptions s where s.id = l.subscription_id and "outbox".is_queue(s);
 
     if v_busy = '{}' then
         delete from "outbox".leases where subscription_id = l.subscription_id and id = l.id;
@@ -3219,26 +3994,27 @@ end $$;
 
 
 --
--- Name: unfinished_job(bigint); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: turn_away(outbox.subscriptions, outbox.arrival[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.unfinished_job(p_message bigint) RETURNS text
-    LANGUAGE plpgsql STABLE
-    SET enable_seqscan TO 'off'
-    SET jit TO 'off'
-    AS $_$
+CREATE FUNCTION outbox.turn_away(s outbox.subscriptions, p_arrivals outbox.arrival[]) RETURNS outbox.arrival[]
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_entries "outbox".entry[];
 begin
-    return (
-        select m.uuid
-        from "outbox".messages m
-        left join "outbox".subscriptions s
-            on s.consumer_group = 'jobs' and s.pattern = '$job/' || split_part(m.topic, '/', 2) || '/*'
-        where m.id = p_message and (
-            s.id is null
-            or not "outbox".admitted(s, m.id, m.xid)
-            or (select d.state <> 'dead' and not d.committed
-                from "outbox".deliveries d where d.message_id = m.id and d.subscription_id = s.id)));
-end $_$;
+    if not exists (select from "outbox".cancels where queue = s.pattern order by deferred, message_id) then
+        return p_arrivals;
+    end if;
+    v_entries := array(
+        select row(a.id, c.at, c.outcome, null, c.who, null)::"outbox".entry from unnest(p_arrivals) a, "outbox".withdrawn(a.id, null) c);
+    if v_entries = '{}' then
+        return p_arrivals;
+    end if;
+    perform "outbox".note(s.id, v_entries);
+    delete from "outbox".cancels where message_id = any (array(select message_id from unnest(v_entries)));
+    return array(select a from unnest(p_arrivals) a where a.id not in (select message_id from unnest(v_entries)));
+end $$;
 
 
 --
@@ -3324,6 +4100,92 @@ begin
     end if;
     perform pg_notify('outbox:outbox', topic);
 end $$;
+
+
+--
+-- Name: withdraw(outbox.subscriptions, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.withdraw(s outbox.subscriptions, p_held text[]) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    c_rows constant integer := 2000;
+    v_rows  tid[];
+    v_ids   bigint[];
+    v_stop  bigint[];
+    v_ended bigint[];
+    v_lanes text[];
+begin
+    if not "outbox".has_requests(s) then
+        return false;
+    end if;
+    select array_agg(ctid), array_agg(message_id), array_agg(message_id) filter (where outcome <> 'superseded') into v_rows, v_ids, v_stop
+    from (
+        select ctid, * from "outbox".cancels c
+        where queue = s.pattern and not deferred and message_id <= s.last_id
+          and (select "outbox".admitted(s, m.id, m.xid) from "outbox".messages m where m.id = c.message_id) is not false
+        order by message_id
+        limit c_rows
+        for update skip locked) page;
+    if v_rows is null then
+        return false;
+    end if;
+
+    select array_agg(message_id), array_agg(lane) into v_ended, v_lanes
+    from "outbox".deliveries d
+    where message_id = any (v_ids) and subscription_id = s.id and state <> 'leased' and exists (select from "outbox".withdrawn(d.message_id, d));
+    if v_ended is not null then
+        perform "outbox".finish(s.id, null, null, v_ended);
+        perform "outbox".promote(s.id, v_lanes, p_held);
+    end if;
+    -- From here on neither its commit nor its ack counts. One that is committing now may succeed.
+    update "outbox".deliveries set cancelled = true
+    where subscription_id = s.id and message_id = any (array(
+        select message_id from "outbox".deliveries
+        where message_id = any (v_stop) and subscription_id = s.id and state = 'leased' and not committed and cancelled is null
+        for update skip locked));
+
+    delete from "outbox".cancels c
+    where ctid = any (v_rows) and not exists (select from "outbox".deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
+    update "outbox".cancels set deferred = true where ctid = any (v_rows);
+    return cardinality(v_rows) = c_rows;
+end $$;
+
+
+--
+-- Name: cancels; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.cancels (
+    message_id bigint NOT NULL,
+    xid xid8 DEFAULT pg_current_xact_id() NOT NULL,
+    at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    spare boolean DEFAULT false NOT NULL,
+    deferred boolean DEFAULT false NOT NULL,
+    outcome text NOT NULL,
+    queue text NOT NULL COLLATE pg_catalog."C",
+    who text
+)
+WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
+
+
+--
+-- Name: withdrawn(bigint, outbox.deliveries); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.withdrawn(p_message bigint, d outbox.deliveries) RETURNS SETOF outbox.cancels
+    LANGUAGE sql STABLE
+    AS $$
+    select * from "outbox".cancels c
+    where c.message_id = p_message
+      and case when d.state = 'leased' then d.cancelled is true else not c.spare or d.failed_at is not null end
+    order by c.outcome = 'superseded', c.at
+    limit 1
+$$;
 
 
 --
@@ -3434,6 +4296,19 @@ CREATE TABLE outbox.periodic_jobs (
 
 
 --
+-- Name: reports; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.reports (
+    message_id bigint NOT NULL,
+    at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    kind text NOT NULL,
+    value text NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.05');
+
+
+--
 -- Name: settings; Type: TABLE; Schema: outbox; Owner: -
 --
 
@@ -3466,32 +4341,35 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 
 
 --
--- Name: unique_jobs; Type: TABLE; Schema: outbox; Owner: -
+-- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-CREATE TABLE outbox.unique_jobs (
-    message_id bigint,
-    job text NOT NULL COLLATE pg_catalog."C",
-    key text NOT NULL COLLATE pg_catalog."C"
-);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (12, 8, '2016-12-29 14:05:46.869493+00', 7423739454513937147, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (11, 7, '2016-12-29 14:05:46.869114+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (13, 9, '2016-12-29 14:05:46.86953+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (15, 11, '2016-12-29 14:05:46.86954+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (17, 13, '2016-12-29 14:05:46.869549+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (19, 15, '2016-12-29 14:05:46.870015+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (20, 16, '2016-12-29 15:05:46.870021+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (18, 14, '2016-12-29 15:05:46.869972+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (14, 10, '2016-12-29 14:05:46.869535+00', 7423739454513937147, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (16, 12, '2016-12-29 15:05:46.980731+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 14:05:46.980733+00', 'the bank is closed', '', NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error) VALUES (10, 6, '2016-12-29 14:05:47.006691+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 14:05:47.006693+00', 'the card was declined', '', NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (12, 8, '2016-12-29 19:34:09.800081+00', 2729032600157837488, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (11, 7, '2016-12-29 19:34:09.799553+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (13, 9, '2016-12-29 19:34:09.800116+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 11, '2016-12-29 19:34:09.800126+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 13, '2016-12-29 19:34:09.800136+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 15, '2016-12-29 19:34:09.800599+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 16, '2016-12-29 20:34:09.800605+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 14, '2016-12-29 20:34:09.800543+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 10, '2016-12-29 19:34:09.800121+00', 2729032600157837488, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (10, 6, '2016-12-29 19:34:09.892714+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 19:34:09.892715+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 12, '2016-12-29 20:34:09.89289+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 19:34:09.89289+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
+
+
+--
+-- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
+--
+
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (10, 3, 1, '2016-12-29 19:34:09.892715+00', 'failed', 1, NULL, 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (16, 3, 1, '2016-12-29 19:34:09.89289+00', 'failed', 1, NULL, 'the bank is closed');
 
 
 --
@@ -3504,19 +4382,19 @@ INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, 
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 14:05:46.948915+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 14:05:46.958475+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 14:05:47.017251+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 14:05:47.018444+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 14:05:47.018949+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 14:05:47.019575+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.86157+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.86434+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.9016+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.906738+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.907471+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.908093+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained) VALUES (3, 7423739454513937147, 8, '2016-12-29 15:05:47.022806+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0);
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (3, 2729032600157837488, 8, '2016-12-29 20:34:09.910751+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0, NULL, NULL, NULL, NULL);
 
 
 --
@@ -3529,69 +4407,75 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '734', '2016-12-29 14:05:46.715106+00', NULL, NULL, '$job/default/note', '', '5a299b4f-c523-40f3-9cb1-09d5f0d91208', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '740', '2016-12-29 14:05:46.850776+00', NULL, NULL, '$job/default/note', '', '81026680-7cd5-4832-af23-73e75268b6ff', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '742', '2016-12-29 14:05:46.862001+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '744', '2016-12-29 14:05:46.868439+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '744', '2016-12-29 14:05:46.868507+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '744', '2016-12-29 14:05:46.868517+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '744', '2016-12-29 14:05:46.868523+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '744', '2016-12-29 14:05:46.868529+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '745', '2016-12-29 14:05:46.869081+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '745', '2016-12-29 14:05:46.869114+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '746', '2016-12-29 14:05:46.869493+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '746', '2016-12-29 14:05:46.86953+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '746', '2016-12-29 14:05:46.869535+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '746', '2016-12-29 14:05:46.86954+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '746', '2016-12-29 14:05:46.869544+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '746', '2016-12-29 14:05:46.869549+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '747', '2016-12-29 14:05:46.869989+00', '2016-12-29 15:05:46.869972+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '747', '2016-12-29 14:05:46.870015+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '747', '2016-12-29 14:05:46.870021+00', '2016-12-29 15:05:46.870021+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '747', '2016-12-29 14:05:46.870038+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '766', '2016-12-29 14:05:47.06822+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '766', '2016-12-29 14:05:47.068307+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '766', '2016-12-29 14:05:47.06832+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '766', '2016-12-29 14:05:47.068331+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-29 19:34:09.70782+00', NULL, NULL, '$job/default/note', '', '29c99817-f1a8-4b90-bbf2-38d15d42eb66', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '741', '2016-12-29 19:34:09.780708+00', NULL, NULL, '$job/default/note', '', '2393f540-69a2-46b8-80fe-3446812e67ec', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '743', '2016-12-29 19:34:09.792681+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '745', '2016-12-29 19:34:09.798801+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '745', '2016-12-29 19:34:09.798856+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '745', '2016-12-29 19:34:09.798864+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '745', '2016-12-29 19:34:09.798869+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '745', '2016-12-29 19:34:09.798875+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '746', '2016-12-29 19:34:09.799511+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '746', '2016-12-29 19:34:09.799553+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '747', '2016-12-29 19:34:09.800081+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '747', '2016-12-29 19:34:09.800116+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '747', '2016-12-29 19:34:09.800121+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '747', '2016-12-29 19:34:09.800126+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '747', '2016-12-29 19:34:09.800131+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '747', '2016-12-29 19:34:09.800136+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '748', '2016-12-29 19:34:09.800561+00', '2016-12-29 20:34:09.800543+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '748', '2016-12-29 19:34:09.800599+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '748', '2016-12-29 19:34:09.800606+00', '2016-12-29 20:34:09.800605+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '748', '2016-12-29 19:34:09.800624+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '767', '2016-12-29 19:34:09.933486+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '767', '2016-12-29 19:34:09.933543+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '767', '2016-12-29 19:34:09.933552+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '767', '2016-12-29 19:34:09.933559+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 14:05:46.5556+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 14:05:46.604253+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 19:34:09.591325+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 19:34:09.621792+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 14:05:46.728247+00', '{"fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 19:34:09.715713+00', '{"fingerprint": "55f9637900113006921f4eebcd449776"}');
+
+
+--
+-- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
+--
+
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724726940993121689, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724811565950554287, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-29 14:05:46.736711+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-29 14:05:46.765369+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-29 14:05:46.855041+00', 0, '741:741:', NULL, NULL, NULL, 0, 0, '2016-12-29 14:05:46.855041+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-29 14:05:46.885013+00', 21, '742:749:742', NULL, NULL, NULL, 0, 0, '2016-12-29 14:05:46.90398+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-29 19:34:09.720734+00', 1, '738:738:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:34:09.738066+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-29 19:34:09.786823+00', 0, '742:742:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:34:09.786824+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-29 19:34:09.813043+00', 21, '743:750:743', NULL, NULL, NULL, 0, 0, '2016-12-29 19:34:09.833105+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0);
 
 
 --
 -- Data for Name: unique_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.unique_jobs (message_id, job, key) VALUES (1, 'note', 'done');
-INSERT INTO outbox.unique_jobs (message_id, job, key) VALUES (2, 'note', 'waiting');
+INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (1, 'note', 'done', NULL, NULL);
+INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (2, 'note', 'waiting', NULL, NULL);
 
 
 --
@@ -3609,11 +4493,27 @@ SELECT pg_catalog.setval('outbox.subscriptions_id_seq', 3, true);
 
 
 --
+-- Name: cancels cancels_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
+--
+
+ALTER TABLE ONLY outbox.cancels
+    ADD CONSTRAINT cancels_pkey PRIMARY KEY (message_id, xid, outcome);
+
+
+--
 -- Name: deliveries deliveries_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
 --
 
 ALTER TABLE ONLY outbox.deliveries
     ADD CONSTRAINT deliveries_pkey PRIMARY KEY (message_id, subscription_id);
+
+
+--
+-- Name: history history_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
+--
+
+ALTER TABLE ONLY outbox.history
+    ADD CONSTRAINT history_pkey PRIMARY KEY (message_id, subscription_id, n);
 
 
 --
@@ -3673,6 +4573,14 @@ ALTER TABLE ONLY outbox.periodic_jobs
 
 
 --
+-- Name: reports reports_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
+--
+
+ALTER TABLE ONLY outbox.reports
+    ADD CONSTRAINT reports_pkey PRIMARY KEY (message_id, kind);
+
+
+--
 -- Name: settings settings_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
 --
 
@@ -3705,6 +4613,13 @@ ALTER TABLE ONLY outbox.unique_jobs
 
 
 --
+-- Name: cancels_by_queue; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX cancels_by_queue ON outbox.cancels USING btree (queue, deferred, message_id);
+
+
+--
 -- Name: deliveries_by_lane; Type: INDEX; Schema: outbox; Owner: -
 --
 
@@ -3723,6 +4638,13 @@ CREATE INDEX deliveries_dead ON outbox.deliveries USING btree (message_id, subsc
 --
 
 CREATE INDEX deliveries_due ON outbox.deliveries USING btree (subscription_id, ((suspicion >= 2)), due_at, message_id) WHERE (state = 'due'::outbox.delivery_state);
+
+
+--
+-- Name: history_endings; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX history_endings ON outbox.history USING btree (kind, message_id) WHERE (kind = ANY (ARRAY['discarded'::text, 'cancelled'::text, 'superseded'::text]));
 
 
 --
