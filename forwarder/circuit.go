@@ -9,6 +9,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/backoff"
 	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 const (
@@ -23,8 +24,8 @@ const (
 // circuit decides whether messages are sent or parked, for a destination or for one of its
 // topics or partitions. It is open during an outage. It reads no clock and has no lock of its own.
 type circuit struct {
-	// label is what the messages that it parks wait for, and finds them again. It also begins
-	// their error, which is where a forwarder of schema version 1 looks for it.
+	// label, perhaps with a mark, is what the messages that it parks wait for, and finds them again.
+	// It also begins their error, which is where a forwarder of schema version 1 looks for it.
 	label  string
 	fields watermill.LogFields
 
@@ -32,6 +33,8 @@ type circuit struct {
 	open     bool
 	openedAt time.Time
 	cause    error
+	// blipEnds is from when the outage is marked as lasting.
+	blipEnds time.Time
 
 	probing bool
 	probes  int // failed since it opened
@@ -67,11 +70,12 @@ func (c *circuit) probeFailed(now time.Time, fresh bool, limit time.Duration) {
 	}
 }
 
-// trip opens the circuit, and allows no probe for hold. It reports whether it was closed.
-func (c *circuit) trip(now time.Time, hold, limit time.Duration) bool {
+// trip opens the circuit over a send that began at a time, and allows no probe for hold. It
+// reports whether it was closed.
+func (c *circuit) trip(now, began time.Time, hold, limit time.Duration) bool {
 	wasClosed := !c.open
 	if wasClosed {
-		c.open, c.openedAt, c.probes = true, now, 0
+		c.open, c.openedAt, c.probes, c.blipEnds = true, now, 0, began.Add(blip(limit))
 		hold = max(hold, probeWait(1, limit))
 	}
 	c.probeAt, c.freshAt = later(c.probeAt, now.Add(hold)), later(c.freshAt, now.Add(hold))
@@ -90,12 +94,16 @@ func (c *circuit) succeeded(probe bool) bool {
 
 // park returns the verdict that keeps a message in the database until the resumer fetches it.
 func (c *circuit) park(now time.Time, cause error) error {
-	return c.parkFor(now, parkTime-rand.N(parkTime/2), cause)
+	mark := ""
+	if !now.Before(c.blipEnds) {
+		mark = wire.LastingMark
+	}
+	return c.parkFor(now, parkTime-rand.N(parkTime/2), mark, cause)
 }
 
-func (c *circuit) parkFor(now time.Time, delay time.Duration, cause error) error {
+func (c *circuit) parkFor(now time.Time, delay time.Duration, mark string, cause error) error {
 	c.parkedAt = now
-	return &handling.VerdictError{Kind: handling.Snooze, Delay: delay, WaitsFor: c.label, Err: fmt.Errorf("%s: %w", c.label, cause)}
+	return &handling.VerdictError{Kind: handling.Snooze, Delay: delay, WaitsFor: c.label + mark, Err: fmt.Errorf("%s: %w", c.label, cause)}
 }
 
 // probeWait lies between half of the doubled wait and all of it.

@@ -11,13 +11,15 @@ import (
 
 	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 const (
 	// parkTime is the longest that a parked message waits if no forwarder resumes it.
 	parkTime = 30 * time.Minute
-	// parkedLabel begins the label of every circuit.
-	parkedLabel = "parked until destination "
+	// Failures are no blip once they have gone on for blipProbes times ProbeInterval, or for maxBlip.
+	blipProbes = 3
+	maxBlip    = 15 * time.Second
 
 	// blameAfter is how many times a message must be overtaken before its failures count.
 	// Once can be chance: a passing error, and then the start of an outage.
@@ -60,7 +62,7 @@ type health struct {
 
 // failure is a message's record of failed sends.
 type failure struct {
-	at        time.Time
+	since, at time.Time // the start of the first, and the end of the last
 	times     int
 	overtaken int // times
 }
@@ -83,7 +85,7 @@ type attempt struct {
 }
 
 func newHealth(name string, config *Config, logger watermill.LoggerAdapter) *health {
-	prefix := fmt.Sprintf("%s%q ", parkedLabel, name)
+	prefix := fmt.Sprintf("%s%q ", wire.ParkedLabel, name)
 	return &health{
 		name: name, prefix: prefix, probeInterval: config.ProbeInterval, maxProbes: max(config.Subscriber.Concurrency/4, 1), logger: logger,
 		whole:  &circuit{label: prefix + "recovers"},
@@ -191,6 +193,9 @@ func (h *health) fail(now time.Time, a *attempt, err error) error {
 	defer h.mu.Unlock()
 	h.end(a)
 	record := h.failed[a.id]
+	if record.times == 0 {
+		record.since = a.began
+	}
 	record.at, record.times = now, record.times+1
 	if len(h.failed) >= maxRemembered {
 		clear(h.failed) // costs each of them one more try
@@ -207,7 +212,7 @@ func (h *health) fail(now time.Time, a *attempt, err error) error {
 	}
 	if c := h.narrowest(a, outage); c != nil {
 		h.answered(a)
-		if c.trip(now, 0, h.probeInterval) {
+		if c.trip(now, a.began, 0, h.probeInterval) {
 			h.logger.Error("The destination refuses a topic; parking its messages", err, c.fields)
 		}
 		c.cause = err
@@ -222,7 +227,7 @@ func (h *health) fail(now time.Time, a *attempt, err error) error {
 		if !known {
 			wait = 0 // it was asked of this message alone
 		}
-		if c.trip(now, wait, h.probeInterval) {
+		if c.trip(now, a.began, wait, h.probeInterval) {
 			h.logger.Error("The destination is down; parking its messages", err, nil)
 		}
 		c.cause = err
@@ -237,7 +242,16 @@ func (h *health) fail(now time.Time, a *attempt, err error) error {
 			return err
 		}
 	}
-	return snooze(err, max(wait, probeWait(record.times, h.probeInterval)))
+	verdict := snooze(err, max(wait, probeWait(record.times, h.probeInterval)))
+	// Too few messages to open the circuit may be all that a destination that is down gets.
+	if record.times > 1 && now.Sub(record.since) >= blip(h.probeInterval) {
+		verdict.WaitsFor = fmt.Sprintf("%s%q accepts it%s", wire.RetriedLabel, h.name, wire.LastingMark)
+	}
+	return verdict
+}
+
+func blip(probeInterval time.Duration) time.Duration {
+	return min(blipProbes*min(probeInterval, maxBlip), maxBlip)
 }
 
 // narrowest returns the circuit of the partition or topic that an outage is confined to, or nil.
@@ -278,11 +292,11 @@ func (h *health) parkBusy(now time.Time, resumed bool, cause error) error {
 	h.sweep.owedAt = now
 	if resumed {
 		h.sweep.rewindAt = now
-		return h.whole.parkFor(now, parkTime/4, cause)
+		return h.whole.parkFor(now, parkTime/4, wire.BusyMark, cause)
 	}
-	return h.whole.parkFor(now, parkTime, cause)
+	return h.whole.parkFor(now, parkTime, wire.BusyMark, cause)
 }
 
-func snooze(err error, d time.Duration) error {
+func snooze(err error, d time.Duration) *handling.VerdictError {
 	return &handling.VerdictError{Kind: handling.Snooze, Delay: d, Err: err}
 }

@@ -84,14 +84,15 @@ func TestOneSweepCoversAllButTheOpenCircuits(t *testing.T) {
 		}
 		return want
 	}
-	assert.Len(t, sweepAt(0).except, 3)
+	assert.Len(t, sweepAt(0).except, 2*3)
 	assert.Zero(t, sweepAt(sweepEvery/2).limit)
-	assert.Len(t, sweepAt(sweepEvery/2).except, 3, "another process may have died")
+	assert.Len(t, sweepAt(sweepEvery/2).except, 2*3, "another process may have died")
 
 	for id := range int32(2) {
 		a, _ := enterPartition(t, h, now, id)
 		h.succeeded(a)
 	}
-	assert.Equal(t, []string{`parked until destination "d" accepts partition 2 of topic "t"`}, sweepAt(0).except)
+	const open = `parked until destination "d" accepts partition 2 of topic "t"`
+	assert.Equal(t, []string{open, open + " (lasting)"}, sweepAt(0).except)
 	assert.Zero(t, sweepAt(time.Second).limit)
 }

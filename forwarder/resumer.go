@@ -12,6 +12,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/problem"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/internal/worker/hub"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
@@ -125,7 +126,7 @@ func (r *resumer) serve(ctx context.Context, s *sender) error {
 // of the search stays put, or it would chase what this run parks again.
 func (r *resumer) resumeEarlier(ctx context.Context, began, after time.Time) (time.Time, error) {
 	n, last := 0, after
-	which := store.Snoozed{WaitsFor: parkedLabel, After: after, Within: parkTime - time.Since(began)}
+	which := store.Snoozed{WaitsFor: wire.ParkedLabel, After: after, Within: parkTime - time.Since(began)}
 	if err := r.resume(ctx, which, resumeBatch, true, func(ids []int64, due time.Time) { n, last = len(ids), due }); err != nil {
 		return after, err
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // sweepEvery is how often a healthy destination looks for messages that another
@@ -90,7 +91,7 @@ func (h *health) down() (whole bool, labels []string) {
 func (h *health) openLabels() (labels []string) {
 	for _, c := range h.parts() {
 		if c.open {
-			labels = append(labels, c.label)
+			labels = append(labels, c.label, c.label+wire.LastingMark)
 		}
 	}
 	return labels

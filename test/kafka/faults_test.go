@@ -90,7 +90,7 @@ func TestASickPartitionHoldsBackOnlyItsKeys(t *testing.T) {
 	sick := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "t", Partitions: []int32{2}, Err: kerr.NotEnoughReplicas, Count: -1})
 	db.Exec(`select outbox.publish('t', '', key => case when i % 4 > 0 then i::text end) from generate_series(1, 200) i`)
 	forward(t, db, cluster.Brokers, "")
-	db.Await(`select bool_and(coalesce(waits_for like '%accepts partition 2 of topic "t"', false)) from outbox.deliveries
+	db.Await(`select bool_and(coalesce(waits_for like '%accepts partition 2 of topic "t"%', false)) from outbox.deliveries
 		having not exists (select from outbox.subscriptions s, outbox.messages m where not outbox.admitted(s, m.id, m.xid))`)
 	parked := testdb.Column[string](db, `select lane from outbox.deliveries`)
 

@@ -75,7 +75,7 @@ func topicBelowMinimum(t *testing.T, brokers []string) outage {
 		db.Exec(`select outbox.publish($1::text, '', key => 'healthy' || i) from generate_series(1, 200) i`, healthy)
 		read(t, brokers[:2], healthy, 200)
 		forwardtest.AwaitError(db, 490, tooFewReplicas)
-		assert.Zero(t, testdb.Value[int](db, `select count(*) from outbox.deliveries where waits_for like '%recovers'`))
+		assert.Zero(t, testdb.Value[int](db, `select count(*) from outbox.deliveries where waits_for like '%recovers%'`))
 	}, func(t *testing.T) {
 		db.AwaitDrained()
 		assert.Empty(t, forwardtest.DeadLetters(db))
