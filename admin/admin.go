@@ -2,9 +2,10 @@
 // both built on it.
 //
 // A message has one [State] in each subscription that matches it. [Admin.Stats] counts
-// those, [Admin.List] finds them, and [Admin.Requeue], [Admin.Discard] and [Admin.RunNow]
-// change them. Everything here is safe beside live publishers and subscribers, and
-// nothing changes a message's content.
+// those, [Admin.List] finds them, and [Admin.Requeue], [Admin.Discard], [Admin.RunNow] and
+// [Admin.Cancel] change them. [Admin.Message] also says how one ended, and how its attempts
+// failed. Everything here is safe beside live publishers and subscribers, and nothing
+// changes a message's content.
 //
 // Keys, payloads and errors are returned as they were stored. Escape them for display.
 package admin
@@ -21,6 +22,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/store/operator"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Config tunes an Admin. The zero value is valid.
@@ -67,6 +69,15 @@ type Options struct {
 	DryRun bool
 	// Progress, if set, is called after each batch with the number changed so far.
 	Progress func(changed int64)
+	// By says who makes the change, in up to 255 bytes. The history of each message that is
+	// requeued, discarded or cancelled keeps it.
+	By string
+}
+
+const maxBy = 255
+
+func (o Options) check() error {
+	return invalid(wire.CheckText("the name of who makes the change", o.By, maxBy))
 }
 
 func (o Options) report(changed int64) {

@@ -97,6 +97,9 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 	if c.OlderThan != nil && *c.OlderThan < 0 {
 		return refuse(ErrInvalid, "the age %v is negative", *c.OlderThan)
 	}
+	if err := options.check(); err != nil {
+		return err
+	}
 	var cutoff time.Time // zero if messages are kept for ever
 	err := a.inspect(ctx, func(in *operator.Inspection) error {
 		stored, err := in.Periods(ctx)
@@ -145,8 +148,8 @@ func (a *Admin) cleanup(ctx context.Context, c Cleanup, options Options, cleaned
 	return err
 }
 
-func (a *Admin) discardDeadUnlessGone(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error) {
-	n, err := a.store.DiscardDead(ctx, pool, subscription, ids)
+func (a *Admin) discardDeadUnlessGone(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64, by string) (int64, error) {
+	n, err := a.store.DiscardDead(ctx, pool, subscription, ids, by)
 	if store.IsSubscriptionGone(err) {
 		return 0, nil
 	}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -29,8 +30,8 @@ func (a *Admin) Requeue(ctx context.Context, filter Filter, options Options) (in
 // Replay. Messages in flight are left alone. If the filter selects messages in several
 // subscriptions, it fails with ErrInvalid and changes nothing.
 //
-// A job whose queue has had no worker is in no subscription. It is deleted from the log if the
-// filter names it by id, UUID, key or topic, and sets no state.
+// A job whose queue has had no worker is in no subscription. It is discarded all the same
+// if the filter names it by id, UUID, key or topic, and sets no state.
 func (a *Admin) Discard(ctx context.Context, filter Filter, options Options) (int64, error) {
 	apply := a.store.Discard
 	if filter.State == Dead {
@@ -66,26 +67,22 @@ type mending struct {
 }
 
 func (a *Admin) mend(ctx context.Context, filter Filter, options Options, m mending) (int64, error) {
-	search, err := filter.search()
-	switch {
-	case err != nil:
+	search, err := filter.change(m.states)
+	if err = cmp.Or(err, options.check()); err != nil {
 		return 0, err
-	case filter.empty() && !filter.All:
-		return 0, refuse(ErrInvalid, "nothing is selected: give ids, a filter, or All (the command's --all)")
-	case filter.State != "" && !slices.Contains(m.states, filter.State):
-		return 0, refuse(ErrInvalid, "state %q is not one of %v, to which this applies", filter.State, m.states)
 	}
 	m.narrow(&search)
 
-	var unqueued int64
 	if m.single {
-		var all bool
-		if unqueued, all, err = a.discardUnqueued(ctx, filter, search, options); all || err != nil {
-			return unqueued, err
+		switch unqueued, err := a.namesUnqueued(ctx, filter, search); {
+		case err != nil:
+			return 0, err
+		case unqueued:
+			return a.endJobs(ctx, search, Discarded, options)
 		}
 	}
 	total, err := a.mendSubscriptions(ctx, search, options, m)
-	if total += unqueued; total == 0 && err == nil && filter.State != Dead && !slices.Equal(m.states, []State{Dead}) {
+	if total == 0 && err == nil && filter.State != Dead && !slices.Equal(m.states, []State{Dead}) {
 		err = a.explainNothing(ctx, filter)
 	}
 	return total, err
@@ -136,7 +133,7 @@ func (a *Admin) mendAll(
 	err = a.walk(ctx, search, func(subscription int32, ids []int64) (err error) {
 		n := int64(len(ids))
 		if !options.DryRun {
-			if n, err = apply(ctx, a.pool, subscription, ids); err != nil {
+			if n, err = apply(ctx, a.pool, subscription, ids, options.By); err != nil {
 				return err
 			}
 		}

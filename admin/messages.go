@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"strings"
 	"time"
 
@@ -26,21 +27,33 @@ type Summary struct {
 	Size    int    `json:"size"`
 	Preview string `json:"preview"`
 	// Deliveries has an entry for each subscription, in order of group and pattern. It is
-	// empty if the message is unsubscribed.
+	// empty if the message is unsubscribed. A job that was ended before its queue had a worker has
+	// one for the subscription that the queue will have.
 	Deliveries []Delivery `json:"deliveries"`
 }
 
-// Delivery is a message as one subscription has it. Nothing but the state is kept of one
-// that is Done.
+// Delivery is a message as one subscription has it.
 type Delivery struct {
 	Ref
 	State State `json:"state"`
-	// Attempts is the number spent so far.
+	// Attempts is the number spent so far, or 0 once it is Done.
 	Attempts int `json:"attempts"`
 	// DueAt is the earliest time of its next run. It is zero if it is Dead or Done.
-	DueAt     time.Time `json:"due_at,omitzero"`
+	DueAt time.Time `json:"due_at,omitzero"`
+	// FailedAt is zero once it is Done. LastError stays, even after a success.
 	FailedAt  time.Time `json:"failed_at,omitzero"`
 	LastError string    `json:"last_error,omitempty"`
+
+	// Worker names the one that holds it while it is InFlight, if that is known.
+	Worker string `json:"worker,omitempty"`
+
+	// Outcome is how it ended, if it is Done. It is "" where that is not known: before the start
+	// of the subscription, before the upgrade that began to keep outcomes, and in a temporary one.
+	Outcome Outcome `json:"outcome,omitempty"`
+	// EndedAt and By say when and by whom, as in a [HistoryEntry]. A success with nothing before it
+	// has neither.
+	EndedAt time.Time `json:"ended_at,omitzero"`
+	By      string    `json:"by,omitempty"`
 }
 
 // Message is a message in full.
@@ -50,6 +63,11 @@ type Message struct {
 	MaxAttempts int               `json:"max_attempts,omitempty"`
 	Metadata    map[string]string `json:"metadata"`
 	Payload     []byte            `json:"payload_base64"`
+	// History is in the order of Deliveries, and oldest first within each.
+	History []HistoryEntry `json:"history"`
+	// Progress and Result are what a job has reported, or nil.
+	Progress json.RawMessage `json:"progress,omitempty"`
+	Result   json.RawMessage `json:"result,omitempty"`
 }
 
 // Page asks for a part of a list. The zero value is its beginning.
@@ -88,7 +106,7 @@ func (a *Admin) List(ctx context.Context, filter Filter, page Page) (MessageList
 	if err != nil {
 		return MessageList{}, failure("list", err)
 	}
-	search.Before, search.Limit = page.Cursor, page.Limit+1
+	search.Before, search.Limit, search.Forgiving = page.Cursor, page.Limit+1, true
 
 	var list MessageList
 	err = a.search(ctx, func(in *operator.Inspection) error {
@@ -123,7 +141,14 @@ func (a *Admin) Message(ctx context.Context, id int64) (Message, error) {
 			return refuse(ErrNotFound, "there is no message %d: it may have been cleaned up", id)
 		}
 		content, err := in.Content(ctx, id)
-		msg = Message{Summary: found[0], MaxAttempts: content.MaxAttempts, Metadata: content.Metadata, Payload: content.Payload}
+		if err != nil {
+			return err
+		}
+		msg = Message{
+			Summary: found[0], MaxAttempts: content.MaxAttempts, Metadata: content.Metadata, Payload: content.Payload,
+			Progress: content.Progress, Result: content.Result,
+		}
+		msg.History, err = history(ctx, in, id)
 		return err
 	})
 	return msg, failure("read a message", err)
@@ -144,6 +169,7 @@ func summaries(ctx context.Context, in *operator.Inspection, ids []int64) ([]Sum
 		deliveries[d.Message] = append(deliveries[d.Message], Delivery{
 			Ref: Ref{d.Group, d.Pattern}, State: State(d.State), Attempts: d.Attempts,
 			DueAt: orZero(d.DueAt), FailedAt: orZero(d.FailedAt), LastError: d.LastError,
+			Worker: d.Worker, Outcome: Outcome(d.Outcome), EndedAt: orZero(d.EndedAt), By: d.By,
 		})
 	}
 	list := make([]Summary, len(messages))

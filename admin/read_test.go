@@ -130,6 +130,22 @@ func TestListByState(t *testing.T) {
 	assert.Empty(t, f.find(admin.Filter{Topic: "order_new"}))
 }
 
+// selects is what a filter means.
+func selects(q admin.Filter, m admin.Summary) bool {
+	prefix, wild := strings.CutSuffix(q.Topic, "*")
+	if (q.Topic != "" && q.Topic != m.Topic && (!wild || !strings.HasPrefix(m.Topic, prefix))) ||
+		(q.Key != "" && q.Key != m.Key) || (q.UUID != "" && q.UUID != m.UUID) || (q.IDs != nil && !slices.Contains(q.IDs, m.ID)) {
+		return false
+	}
+	if len(m.Deliveries) == 0 {
+		return (q.State == "" || q.State == admin.Unsubscribed) && string(q.Outcome)+q.Group+q.Error == ""
+	}
+	return slices.ContainsFunc(m.Deliveries, func(d admin.Delivery) bool {
+		return (q.State == "" || q.State == d.State) && (q.Group == "" || q.Group == d.Group) &&
+			(q.Outcome == "" || q.Outcome == d.Outcome) && strings.Contains(d.LastError, q.Error)
+	})
+}
+
 // Each combination of fields takes its own way through the indexes. All must agree with
 // the plain list.
 func TestEveryFilterAgreesWithTheFullList(t *testing.T) {
@@ -139,19 +155,6 @@ func TestEveryFilterAgreesWithTheFullList(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, full.Messages, 15)
 
-	selects := func(q admin.Filter, m admin.Summary) bool {
-		prefix, wild := strings.CutSuffix(q.Topic, "*")
-		if (q.Topic != "" && q.Topic != m.Topic && (!wild || !strings.HasPrefix(m.Topic, prefix))) ||
-			(q.Key != "" && q.Key != m.Key) || (q.UUID != "" && q.UUID != m.UUID) || (q.IDs != nil && !slices.Contains(q.IDs, m.ID)) {
-			return false
-		}
-		if len(m.Deliveries) == 0 {
-			return (q.State == "" || q.State == admin.Unsubscribed) && q.Group+q.Error == ""
-		}
-		return slices.ContainsFunc(m.Deliveries, func(d admin.Delivery) bool {
-			return (q.State == "" || q.State == d.State) && (q.Group == "" || q.Group == d.Group) && strings.Contains(d.LastError, q.Error)
-		})
-	}
 	for _, q := range []admin.Filter{
 		{}, {Topic: "order.paid"}, {Topic: "order.*"}, {Topic: "a*"}, {Key: "a"}, {Key: "d", Topic: "order.*"}, {UUID: "late"},
 		{IDs: []int64{1, 3, 4, 11, 13}}, {Error: "stock"}, {Error: "stock", Key: "a"},
@@ -192,7 +195,7 @@ func TestMessageHasContentAndEachDelivery(t *testing.T) {
 	assert.False(t, msg.Deliveries[0].FailedAt.Before(msg.PublishedAt))
 	assert.Equal(t, []admin.Delivery{
 		{Ref: admin.Ref{Group: "failed", Pattern: "t"}, State: admin.Dead, Attempts: 1, FailedAt: msg.Deliveries[0].FailedAt, LastError: "no stock for u"},
-		{Ref: admin.Ref{Group: "handled", Pattern: "t"}, State: admin.Done},
+		{Ref: admin.Ref{Group: "handled", Pattern: "t"}, State: admin.Done, Outcome: admin.Succeeded},
 		{Ref: admin.Ref{Group: "unread", Pattern: "*"}, State: admin.Ready, DueAt: msg.PublishedAt},
 	}, msg.Deliveries)
 

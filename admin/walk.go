@@ -39,13 +39,19 @@ func (a *Admin) walk(ctx context.Context, search operator.Search, visit visitor)
 }
 
 func (a *Admin) walkUnread(ctx context.Context, search operator.Search, subscription int32, visit visitor) error {
-	search.Subscription, search.Unread, search.Limit = subscription, true, mendBatch
+	search.Subscription, search.Unread = subscription, true
+	return a.walkFound(ctx, search, visit)
+}
+
+// walkFound visits all that a search finds, newest first.
+func (a *Admin) walkFound(ctx context.Context, search operator.Search, visit visitor) error {
+	search.Limit = mendBatch
 	for {
 		ids, err := a.find(ctx, search)
 		if err != nil || len(ids) == 0 {
 			return err
 		}
-		if err := visit(subscription, ids); err != nil || len(ids) < mendBatch {
+		if err := visit(search.Subscription, ids); err != nil || len(ids) < mendBatch {
 			return err
 		}
 		search.Before = ids[len(ids)-1]

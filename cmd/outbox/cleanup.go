@@ -44,6 +44,6 @@ safe beside live traffic, and never deletes a message that is waiting or running
 			admin.Cleaned
 			DryRun bool `json:"dry_run"`
 		}{cleaned, op.dryRun}, line))
-	})
+	}).sign(cmd)
 	return cmd
 }

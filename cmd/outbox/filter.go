@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,13 +25,10 @@ func addFilter(cmd *cobra.Command, f *admin.Filter, states ...admin.State) {
 	cmd.MarkFlagsMutuallyExclusive("topic", "job")
 
 	if len(states) > 0 {
-		names := make([]string, len(states))
-		for i, state := range states {
-			names[i] = string(state)
-		}
-		text("state", "only this `state`: "+strings.Join(names, ", "), func(v string) { f.State = admin.State(v) })
-		// This fails only for a flag that does not exist.
-		_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
+		choiceFlag(cmd, "state", &f.State, states)
+	}
+	if slices.Contains(states, admin.Done) {
+		choiceFlag(cmd, "outcome", &f.Outcome, admin.Outcomes())
 	}
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		for _, arg := range args {
@@ -42,6 +40,17 @@ func addFilter(cmd *cobra.Command, f *admin.Filter, states ...admin.State) {
 		}
 		return nil
 	}
+}
+
+// choiceFlag adds a filter with a few values, which the help and the shell's completion offer.
+func choiceFlag[T ~string](cmd *cobra.Command, name string, value *T, choices []T) {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = string(choice)
+	}
+	textFlag(cmd, name, "only this `"+name+"`: "+strings.Join(names, ", "), func(v string) { *value = T(v) })
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // textFlag adds a flag that refuses an empty value and a second one. A script's unset

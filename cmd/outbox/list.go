@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,7 @@ func newListCommand(db *database) *cobra.Command {
 		Use:   "list [ID...]",
 		Short: "List messages, newest first, or blocked keys",
 		Example: `  outbox list --state dead --group billing
+  outbox list --outcome discarded
   outbox list --key order-42
   outbox list --blocked-keys`,
 	}
@@ -50,7 +52,7 @@ func listMessages(ctx context.Context, op *operation, filter admin.Filter, page 
 	if op.json || len(list.Messages) == 0 {
 		return report(op, list, "No message matches.")
 	}
-	rows := [][]string{{"ID", "PUBLISHED", "TOPIC", "KEY", "UUID", "GROUP", "STATE", "ATTEMPTS", "LAST ERROR"}}
+	rows := [][]string{{"ID", "PUBLISHED", "TOPIC", "KEY", "UUID", "GROUP", "STATE", "OUTCOME", "ATTEMPTS", "LAST ERROR"}}
 	for _, m := range list.Messages {
 		start := []string{decimal(m.ID), timestamp(m.PublishedAt), m.Topic, shorten(m.Key, 64), m.UUID}
 		if len(m.Deliveries) == 0 {
@@ -58,7 +60,7 @@ func listMessages(ctx context.Context, op *operation, filter admin.Filter, page 
 		}
 		for _, d := range m.Deliveries {
 			if isSelected(filter, d) {
-				rows = append(rows, slices.Concat(start, []string{d.Group, string(d.State), decimal(d.Attempts), shorten(d.LastError, errorWidth)}))
+				rows = append(rows, slices.Concat(start, []string{d.Group, string(d.State), string(d.Outcome), attempts(d), shorten(d.LastError, errorWidth)}))
 			}
 		}
 	}
@@ -67,8 +69,18 @@ func listMessages(ctx context.Context, op *operation, filter admin.Filter, page 
 
 // isSelected keeps the subscriptions that were not asked about out of the table.
 func isSelected(f admin.Filter, d admin.Delivery) bool {
-	return (f.State == "" || f.State == d.State) && (f.Group == "" || f.Group == d.Group) &&
-		(f.Pattern == "" || f.Pattern == d.Pattern) && (f.Error == "" || d.LastError != "")
+	fold := func(text string) string { return strings.ToLower(strings.ToUpper(text)) }
+	return (f.State == "" || f.State == d.State) && (f.Outcome == "" || f.Outcome == d.Outcome) &&
+		(f.Group == "" || f.Group == d.Group) && (f.Pattern == "" || f.Pattern == d.Pattern) &&
+		strings.Contains(fold(d.LastError), fold(f.Error))
+}
+
+// attempts is "" for a finished delivery, which keeps no count.
+func attempts(d admin.Delivery) string {
+	if d.State == admin.Done {
+		return ""
+	}
+	return decimal(d.Attempts)
 }
 
 func listBlockedKeys(ctx context.Context, op *operation, filter admin.Filter, page admin.Page) error {

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/user"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,6 +30,7 @@ type operation struct {
 	*admin.Admin
 	out, warnings io.Writer
 	json, dryRun  bool
+	by            string
 	searchTimeout time.Duration
 	meter         *meter
 }
@@ -54,8 +59,33 @@ func operator(db *database, cmd *cobra.Command, run func(ctx context.Context, op
 }
 
 // changer is operator for a command that has --dry-run.
-func changer(db *database, cmd *cobra.Command, run func(ctx context.Context, op *operation, args []string) error) {
-	cmd.Flags().BoolVar(&operator(db, cmd, run).dryRun, "dry-run", false, "say what would change, and change nothing")
+func changer(db *database, cmd *cobra.Command, run func(ctx context.Context, op *operation, args []string) error) *operation {
+	op := operator(db, cmd, run)
+	cmd.Flags().BoolVar(&op.dryRun, "dry-run", false, "say what would change, and change nothing")
+	return op
+}
+
+// sign gives --by to a command whose changes the history keeps.
+func (op *operation) sign(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&op.by, "by", "", "who makes the change, as a `name` for the messages' history (default user@host)")
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if !cmd.Flags().Changed("by") {
+			op.by = userAtHost()
+		}
+	}
+}
+
+// userAtHost names who runs the command, as far as the system says. A container may have no
+// name for its user.
+func userAtHost() string {
+	var parts []string
+	if u, err := user.Current(); err == nil {
+		parts = append(parts, cmp.Or(u.Username, u.Uid))
+	}
+	if host, err := os.Hostname(); err == nil {
+		parts = append(parts, host)
+	}
+	return shorten(printable(strings.Join(parts, "@"), ""), 80)
 }
 
 func withExitCode(err error) error {
@@ -70,7 +100,7 @@ func withExitCode(err error) error {
 }
 
 func (op *operation) options() admin.Options {
-	return admin.Options{DryRun: op.dryRun, Progress: op.meter.show}
+	return admin.Options{DryRun: op.dryRun, Progress: op.meter.show, By: op.by}
 }
 
 // report prints the result of a command: value under --json, and otherwise the line.

@@ -86,7 +86,7 @@ TOTAL           0      0          1          0         1        1     0s
 
 func TestListAndShow(t *testing.T) {
 	o := newStuckOutbox(t)
-	assert.Regexp(t, `^ID .*\n1 +\S+ +order.new +k +first +shop +dead +1 +\S.*\n$`, o.prints("list --state dead"))
+	assert.Regexp(t, `^ID .*\n1 +\S+ +order.new +k +first +shop +dead +- +1 +\S.*\n$`, o.prints("list --state dead"))
 	assert.Regexp(t, `\n4 .* job +- +unsubscribed\n$`, o.prints("list --job mail"))
 	assert.Regexp(t, `\nshop +order.\* +k +1 +1 +dead`, o.prints("list --blocked-keys"))
 	assert.Equal(t, "There are more: add --cursor 3.\n", o.exits(0, "list --limit 2").stderr)

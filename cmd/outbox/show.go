@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,10 @@ import (
 	"github.com/watermill-outbox/outbox/admin"
 )
 
-const shownPayload = 16 << 10
+const (
+	shownPayload      = 16 << 10
+	historyErrorWidth = 200
+)
 
 func init() { commands = append(commands, newShowCommand) }
 
@@ -25,8 +29,8 @@ func newShowCommand(db *database) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "show [ID]",
-		Short: "Show one message, and its state in each subscription",
-		Long: `Show one message, and its state in each subscription.
+		Short: "Show one message, with its state and history in each subscription",
+		Long: `Show one message, with its state and history in each subscription.
 
 If the filters select several, it shows the newest.`,
 		Example: `  outbox show 1042
@@ -56,7 +60,7 @@ If the filters select several, it shows the newest.`,
 }
 
 func newestMessage(ctx context.Context, op *operation, f admin.Filter) (admin.Message, error) {
-	if len(f.IDs) == 0 && string(f.State)+f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Error == "" {
+	if len(f.IDs) == 0 && string(f.State)+string(f.Outcome)+f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Error == "" {
 		return admin.Message{}, usageErrorf("give a message id, or a filter such as --uuid")
 	}
 	list, err := op.List(ctx, f, admin.Page{Limit: 1})
@@ -109,21 +113,50 @@ func printMessage(op *operation, msg admin.Message) error {
 	if len(msg.Payload) > shownPayload {
 		fmt.Fprintf(&b, "The payload is cut at %d bytes: --payload prints all of it.\n", shownPayload)
 	}
+	field("Progress", string(msg.Progress))
+	field("Result", string(msg.Result))
 	if len(msg.Deliveries) == 0 {
 		b.WriteString("\nNo subscription matches this message.\n")
+	}
+	timelines := map[admin.Ref][]string{}
+	for _, entry := range msg.History {
+		timelines[entry.Ref] = append(timelines[entry.Ref], describeEntry(entry))
 	}
 	for _, d := range msg.Deliveries {
 		b.WriteString("\n")
 		field("Group", d.Group)
 		field("Pattern", d.Pattern)
 		field("State", string(d.State))
-		if d.State != admin.Done {
-			field("Attempts", decimal(d.Attempts))
+		if d.State == admin.Done {
+			field("Outcome", cmp.Or(string(d.Outcome), "not known"))
 		}
+		field("Ended", timestamp(d.EndedAt))
+		field("By", d.By)
+		field("Worker", d.Worker)
+		field("Attempts", attempts(d))
 		field("Due", timestamp(d.DueAt))
 		field("Failed", timestamp(d.FailedAt))
 		field("Last error", d.LastError)
+		field("History", strings.Join(timelines[d.Ref], "\n"))
 	}
 	_, err := fmt.Fprint(op.out, b.String())
 	return err
+}
+
+// describeEntry gives an entry one line, so that no error can pass for another entry.
+func describeEntry(e admin.HistoryEntry) string {
+	text := timestamp(e.At) + "  " + e.Kind
+	if e.Attempt > 0 {
+		text += ", attempt " + decimal(e.Attempt)
+	}
+	if e.By != "" {
+		text += ", by " + e.By
+	}
+	if e.Error != "" {
+		text += ": " + shorten(e.Error, historyErrorWidth)
+	}
+	if text = printable(text, ""); e.Dropped > 0 {
+		return fmt.Sprintf("(%d more, no longer kept)\n%s", e.Dropped, text)
+	}
+	return text
 }

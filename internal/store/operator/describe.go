@@ -32,23 +32,18 @@ type DeliveryRow struct {
 	Attempts        int
 	DueAt, FailedAt *time.Time
 	LastError       string
+	Worker          string
+	Outcome         string
+	EndedAt         *time.Time
+	By              string
 }
 
-// A delivery outlives a change of pattern, so it counts even if the pattern does not match.
 var deliveriesQuery = `
-	select m.id, s.consumer_group, s.pattern,
-	       case when d.state is not null then ` + deliveryState(behindBlocker) + `
-	            when @schema@.admitted(s, m.id, m.xid) then 'done'
-	            else ` + pendingState + ` end,
-	       coalesce(d.attempts, 0),
-	       case when d.state <> 'dead' then d.due_at
-	            when d.state is null and not @schema@.admitted(s, m.id, m.xid) then coalesce(m.due_at, m.published_at) end,
-	       d.failed_at, coalesce(d.last_error, '')
-	from @schema@.messages m
-	cross join @schema@.subscriptions s
-	left join lateral (select * from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id limit 1) d on true
-	where m.id = any (@ids::bigint[]) and (d.state is not null or @schema@.matches(s.pattern, m.topic))
-	order by s.consumer_group, s.pattern`
+	select m.id, x.consumer_group, x.pattern, x.state, x.attempts, x.due_at, x.failed_at, coalesce(x.error, ''), coalesce(x.worker, ''),
+	       coalesce(x.outcome, ''), x.ended_at, coalesce(x.who, '')
+	from @schema@.messages m cross join lateral (` + standings("true") + `) x
+	where m.id = any (@ids::bigint[])
+	order by x.consumer_group, x.pattern`
 
 // Deliveries returns the state of each message in each of its subscriptions, in their order.
 func (in *Inspection) Deliveries(ctx context.Context, ids []int64) ([]DeliveryRow, error) {
@@ -60,12 +55,50 @@ type Content struct {
 	MaxAttempts int
 	Metadata    map[string]string
 	Payload     []byte
+	// Progress and Result are a job's JSON, or nil.
+	Progress, Result []byte
 }
 
-// Content reads that of a message that exists.
+// Content reads that of a message that exists. A result counts only once its job has succeeded.
 func (in *Inspection) Content(ctx context.Context, id int64) (Content, error) {
-	const query = `select coalesce(max_attempts, 0), coalesce(metadata, '{}'), payload from @schema@.messages where id = @id::bigint`
+	query := `
+		select coalesce(max_attempts, 0), coalesce(metadata, '{}'), payload,
+		       (select value from @schema@.reports where message_id = m.id and kind = 'progress'),
+		       (select value from @schema@.reports where message_id = m.id and kind = 'result'
+		           and exists (select from (` + standings(`@schema@.is_queue(s)`) + `) x where x.outcome = 'succeeded'))
+		from @schema@.messages m where id = @id::bigint`
 	return pgx.CollectOneRow(in.query(ctx, query, pgx.NamedArgs{"id": id}), pgx.RowToStructByPos[Content])
+}
+
+// HistoryRow is an entry of a delivery's history.
+type HistoryRow struct {
+	Group, Pattern string
+	At             time.Time
+	Kind           string
+	Attempt        int
+	By, Error      string
+	// Dropped counts the entries that are missing just before it.
+	Dropped int
+}
+
+// A request that has yet to be carried out ends a history as its entry will. After a replay, that
+// entry is there already.
+var historyQuery = `
+	select x.consumer_group, x.pattern, e.at, e.kind, coalesce(e.attempt, 0), coalesce(e.who, ''), coalesce(e.error, ''), e.dropped
+	from @schema@.messages m
+	cross join lateral (` + standings("true") + `) x
+	cross join lateral (
+		select h.n, h.at, h.kind, h.attempt, h.who, h.error, h.n - lag(h.n, 1, 0) over (order by h.n) - 1 as dropped
+		from @schema@.history h where h.message_id = m.id and h.subscription_id = x.subscription
+		union all
+		select null, x.ended_at, x.outcome, null, x.who, x.error, 0
+		where x.requested and not exists (select from @schema@.last_entry(x.subscription, m.id) h where (h.kind, h.at) = (x.outcome, x.ended_at))) e
+	where m.id = @id::bigint
+	order by x.consumer_group, x.pattern, e.n nulls last`
+
+// History returns that of a message in each of its subscriptions, in their order, oldest first.
+func (in *Inspection) History(ctx context.Context, id int64) ([]HistoryRow, error) {
+	return pgx.CollectRows(in.query(ctx, historyQuery, pgx.NamedArgs{"id": id}), pgx.RowToStructByPos[HistoryRow])
 }
 
 // ReplayExtent is what a replay would cover.

@@ -27,50 +27,59 @@ func IsReshaping(err error) bool { return store.SQLState(err) == codeReshaping }
 func IsNameTaken(err error) bool { return store.SQLState(err) == codeNameTaken }
 
 // Mend changes a subscription's deliveries of some messages, if their state still allows
-// it, and returns how many it changed.
-type Mend func(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error)
+// it, and returns how many it changed. by is the operator's name for their history, or "".
+type Mend func(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64, by string) (int64, error)
 
 // Requeue is the Mend that revives dead letters, in the order of ids.
-func (s *Store) Requeue(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (n int64, err error) {
-	err = s.ReadCommitted(ctx, pool, `select @schema@.requeue($1::integer, $2::bigint[])`, []any{subscription, ids}, &n)
+func (s *Store) Requeue(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64, by string) (n int64, err error) {
+	const query = `select @schema@.requeue($1::integer, $2::bigint[], nullif($3::text, ''))`
+	err = s.ReadCommitted(ctx, pool, query, []any{subscription, ids, by}, &n)
 	return n, err
 }
 
-// DiscardDead is the Mend that deletes dead letters.
-func (s *Store) DiscardDead(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (n int64, err error) {
-	err = s.ReadCommitted(ctx, pool, `select @schema@.discard($1::integer, $2::bigint[], true)`, []any{subscription, ids}, &n)
+const discardQuery = `select @schema@.discard($1::integer, $2::bigint[], $3::boolean, nullif($4::text, ''))`
+
+// DiscardDead is the Mend that drops dead letters.
+func (s *Store) DiscardDead(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64, by string) (n int64, err error) {
+	err = s.ReadCommitted(ctx, pool, discardQuery, []any{subscription, ids, true, by}, &n)
 	return n, err
 }
 
 // Discard is the Mend that drops whatever is not leased.
-func (s *Store) Discard(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error) {
-	return s.admitThen(ctx, pool, `select @schema@.discard($1::integer, $2::bigint[], false)`, subscription, ids)
-}
-
-// DiscardUnqueued deletes those of the messages that are jobs with no subscription.
-func (s *Store) DiscardUnqueued(ctx context.Context, pool *pgxpool.Pool, ids []int64) (n int64, err error) {
-	err = s.ReadCommitted(ctx, pool, `select @schema@.discard_unqueued($1::bigint[])`, []any{ids}, &n)
+func (s *Store) Discard(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64, by string) (n int64, err error) {
+	if err = s.admit(ctx, pool, subscription, ids); err == nil {
+		err = s.ReadCommitted(ctx, pool, discardQuery, []any{subscription, ids, false, by}, &n)
+	}
 	return n, err
 }
 
-// RunNow is the Mend that ends delays.
-func (s *Store) RunNow(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) (int64, error) {
-	return s.admitThen(ctx, pool, `select @schema@.run_now($1::integer, $2::bigint[])`, subscription, ids)
+// RunNow is the Mend that ends delays. It leaves no history.
+func (s *Store) RunNow(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64, _ string) (n int64, err error) {
+	if err = s.admit(ctx, pool, subscription, ids); err == nil {
+		err = s.ReadCommitted(ctx, pool, `select @schema@.run_now($1::integer, $2::bigint[])`, []any{subscription, ids}, &n)
+	}
+	return n, err
 }
 
-// admitThen runs a Mend's query once the cursor has passed all the messages.
-func (s *Store) admitThen(ctx context.Context, pool *pgxpool.Pool, query string, subscription int32, ids []int64) (n int64, err error) {
-	args := []any{subscription, ids}
+// admit moves the cursor past all the messages, so that they have deliveries to change.
+func (s *Store) admit(ctx context.Context, pool *pgxpool.Pool, subscription int32, ids []int64) error {
 	for again := true; again; {
-		err := s.ReadCommitted(ctx, pool, `select @schema@.admit_towards($1::integer, $2::bigint[])`, args, &again)
+		err := s.ReadCommitted(ctx, pool, `select @schema@.admit_towards($1::integer, $2::bigint[])`, []any{subscription, ids}, &again)
 		if store.IsMoved(err) {
 			err = s.Adopt(ctx, pool, subscription)
 		}
 		if err != nil {
-			return 0, err
+			return err
 		}
 	}
-	err = s.ReadCommitted(ctx, pool, query, args, &n)
+	return nil
+}
+
+// EndJobs gives an outcome to those of the messages that are unfinished jobs, with or without a
+// subscription, and returns how many they are.
+func (s *Store) EndJobs(ctx context.Context, pool *pgxpool.Pool, ids []int64, outcome, by string) (n int64, err error) {
+	const query = `select @schema@.end_jobs($1::bigint[], $2::text, nullif($3::text, ''))`
+	err = s.ReadCommitted(ctx, pool, query, []any{ids, outcome, by}, &n)
 	return n, err
 }
 

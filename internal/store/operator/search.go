@@ -6,23 +6,30 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // Search selects messages. A zero field selects everything.
 type Search struct {
 	IDs              []int64
 	Topic, Key, UUID string // Topic is a pattern
+	// Jobs and Events each leave out the other kind.
+	Jobs, Events bool
+	// Forgiving widens Topic, UUID and Error to what a person may have meant.
+	Forgiving bool
 
 	Subscription   int32
 	Group, Pattern string
 
 	// State is an operator's name for one, "done" and "unsubscribed" included.
 	State        string
+	Outcome      string // only with "done"
 	Error        string
 	FailedBefore time.Time
-	// Unleased selects what is unfinished and held by no worker, and NotDue narrows that
-	// to what waits for a time.
-	Unleased, NotDue bool
+	// Unfinished leaves out what is done or unsubscribed. Unleased narrows that to what no
+	// worker holds, and NotDue to what waits for a time.
+	Unfinished, Unleased, NotDue bool
 	// Unread leaves out the messages that have deliveries.
 	Unread bool
 
@@ -62,37 +69,50 @@ func searchFor[T any](ctx context.Context, in *Inspection, q Search, scan pgx.Ro
 
 func (q Search) args() pgx.NamedArgs {
 	return pgx.NamedArgs{
-		"ids": q.IDs, "topic": q.Topic, "key": q.Key, "uuid": q.UUID,
+		"ids": q.IDs, "topic": q.Topic, "key": q.Key, "uuids": q.uuids(),
 		"subscription": q.Subscription, "group": q.Group, "pattern": q.Pattern,
-		"state": q.State, "error": q.Error, "failed_before": q.FailedBefore,
+		"state": q.State, "outcome": q.Outcome, "error": q.Error, "any_case": anyCase(q.Error), "failed_before": q.FailedBefore,
 		"before": q.Before, "after": q.After, "limit": q.Limit, "buckets": q.buckets,
 	}
 }
 
 func (q Search) parts() []string {
-	if q.Unread {
+	switch {
+	case q.Unread:
 		return q.pending()
+	case q.State == "done":
+		return q.done()
+	case q.State == "unsubscribed":
+		return q.unsubscribed()
+	case q.State != "" || q.Unfinished:
+		return q.unfinished()
+	case q.Error != "":
+		return append(q.unfinished(), q.done()...)
 	}
-	switch q.State {
-	case "done", "unsubscribed":
-		if q.hasFailed() {
-			return nil
-		}
-		if q.State == "done" {
-			return []string{q.finished()}
-		}
-		if q.indexed() {
-			return []string{`select m.id from @schema@.messages m where ` + q.messages() + `
-				and not exists (select from @schema@.subscriptions s where @schema@.matches(s.pattern, m.topic))
-				and not exists (select from @schema@.heard(array[m.topic], m.id - 1, m.id) h where h.ids @> m.id)` + q.pageOfMessages()}
-		}
-		return []string{q.byTopic(unheardSpans, inSpan)}
-	case "":
-		if !q.hasFailed() && !q.Unleased {
-			return []string{q.anyState()}
-		}
-	}
+	return q.anyState()
+}
+
+func (q Search) unfinished() []string {
 	return append(q.pending(), `select distinct d.message_id from @schema@.deliveries d where `+q.delivered(inBlockedLane)+q.page("d.message_id"))
+}
+
+// unsubscribed selects the messages that wait for their first subscription, or with Group, for
+// their first of that group.
+func (q Search) unsubscribed() []string {
+	unmatched := func(topic string) string {
+		return `not exists (select from @schema@.subscriptions s where ` + q.subscriptions() + ` and @schema@.matches(s.pattern, ` + topic + `))`
+	}
+	switch {
+	case q.hasFailed():
+		return nil
+	case q.indexed():
+		where := conditions{q.messages(), unmatched("m.topic"), `not ` + endedUnread}.
+			with(q.Group == "", `not exists (select from @schema@.heard(array[m.topic], m.id - 1, m.id) h where h.ids @> m.id)`)
+		return []string{`select m.id from @schema@.messages m where ` + where.String() + q.pageOfMessages()}
+	case q.Group != "":
+		return []string{q.byTopic(`(select topic from topics t where `+unmatched("t.topic")+`) t`, `not `+endedUnread)}
+	}
+	return []string{q.byTopic(unheardSpans, inSpan+` and not `+endedUnread)}
 }
 
 func (q Search) hasFailed() bool { return q.Error != "" || !q.FailedBefore.IsZero() }
@@ -103,32 +123,16 @@ func (q Search) mayBeUnread() bool {
 }
 
 // anyState selects by the message alone, and by who subscribes to it.
-func (q Search) anyState() string {
+func (q Search) anyState() []string {
 	switch {
+	case q.subscriptions() != "true" && q.indexed():
+		return append(q.done(), q.subscribed("true"))
 	case q.subscriptions() != "true":
-		return q.subscribed("true")
+		return append(q.requested(), q.subscribed("true"))
 	case q.Topic != "" && !q.indexed():
-		return q.byTopic(`topics t`, "true")
-	default:
-		return `select m.id from @schema@.messages m where ` + q.messages() + q.pageOfMessages()
+		return []string{q.byTopic(`topics t`, "true")}
 	}
-}
-
-// finished selects the messages that a subscription has admitted and has no delivery for.
-func (q Search) finished() string {
-	if q.indexed() {
-		return q.subscribed(`@schema@.admitted(s, m.id, m.xid)
-			and not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id)`)
-	}
-	// A long backlog may lie before the first of them. It is passed in the index alone,
-	// against deliveries that are hashed once, as in inBlockedLane.
-	return q.subscribed(`m.id <= s.last_id and case
-		when (m.id, s.id) in (
-			select d.*
-			from (select array_agg(message_id) as ids, array_agg(subscription_id) as subscriptions from @schema@.deliveries) all_of,
-			     unnest(all_of.ids, all_of.subscriptions) d)
-		then false
-		else (select @schema@.admitted(s, whole.id, whole.xid) from @schema@.messages whole where whole.id = m.id) end`)
+	return []string{`select m.id from @schema@.messages m where ` + q.messages() + q.pageOfMessages()}
 }
 
 // pending selects among the messages that a subscription has yet to admit.
@@ -137,21 +141,21 @@ func (q Search) pending() []string {
 	case !q.mayBeUnread():
 		return nil
 	case q.indexed():
-		return []string{q.subscribed(`not @schema@.admitted(s, m.id, m.xid) and ` + q.unread())}
+		return []string{q.subscribed(`not @schema@.admitted(s, m.id, m.xid) and ` + q.unread("s.id"))}
 	}
-	return []string{q.subscribed(`m.id > s.last_id and ` + q.unread()), `select m.id from ` + q.late()}
+	return []string{q.subscribed(`m.id > s.last_id and ` + q.unread("s.id")), `select m.id from ` + q.late()}
 }
 
-// unread is the condition on the state of a message m that has yet to be admitted.
-func (q Search) unread() string {
-	return conditions{}.
+// unread is the condition on the state of a message m that a subscription has yet to admit.
+func (q Search) unread(subscription string) string {
+	return conditions{`not (` + subscription + ` = any (` + queues + `) and ` + endedUnread + `)`}.
 		with(q.State != "", pendingState+` = @state::text`).
 		with(q.NotDue, `m.due_at > @now::timestamptz`).String()
 }
 
 // late is the FROM and WHERE clause for the lateMessages of a search that is not indexed.
 func (q Search) late() string {
-	return `(` + lateMessages(q.subscriptions()) + `) m where ` + q.messages() + ` and ` + q.unread()
+	return `(` + lateMessages(q.subscriptions()) + `) m where ` + q.messages() + ` and ` + q.unread("m.subscription")
 }
 
 // delivered is the condition on a delivery d. blocked is as for deliveryState.
@@ -163,15 +167,15 @@ func (q Search) delivered(blocked string) string {
 		"retrying":  `d.due_at > @now::timestamptz and d.failed_at is not null`,
 		"scheduled": `d.due_at > @now::timestamptz and d.failed_at is null`,
 	}[q.State]
-	return q.bounds("d.message_id").
+	return append(q.bounds("d.message_id"), `not `+isWithdrawn).
 		with(q.State != "", stored).
 		with(q.State != "" && q.State != "dead" && q.State != "in_flight", deliveryState(blocked)+` = @state::text`).
 		with(q.Unleased, `d.state <> 'leased'`).
 		with(q.NotDue, `d.state <> 'dead' and d.due_at > @now::timestamptz`).
 		with(!q.FailedBefore.IsZero(), `d.failed_at < @failed_before::timestamptz`).
-		with(q.Error != "", `strpos(lower(d.last_error), lower(@error::text)) > 0`).
+		with(q.Error != "", q.errorIn("d.last_error")).
 		with(q.subscriptions() != "true", `d.subscription_id = any (array(select s.id from @schema@.subscriptions s where `+q.subscriptions()+`))`).
-		with(q.Topic+q.Key+q.UUID != "", `exists (select from @schema@.messages m where m.id = d.message_id and `+q.messages()+`)`).String()
+		with(q.Topic+q.Key+q.UUID != "" || q.Jobs, `exists (select from @schema@.messages m where m.id = d.message_id and `+q.messages()+`)`).String()
 }
 
 // subscribed selects the messages m for which a matching subscription s meets a condition.
@@ -205,11 +209,20 @@ func (q Search) indexed() bool { return len(q.IDs) > 0 || q.Key != "" || q.UUID 
 func (q Search) exactTopic() bool { return q.Topic != "" && !strings.Contains(q.Topic, "*") }
 
 func (q Search) topics() string {
+	return `select topic from (` + q.namedTopics() + `) t where ` + q.ofKind("topic").String()
+}
+
+func (q Search) ofKind(topic string) conditions {
+	isJob := `starts_with(` + topic + `, '` + wire.JobPrefix + `')`
+	return conditions{}.with(q.Jobs, isJob).with(q.Events, `not `+isJob)
+}
+
+func (q Search) namedTopics() string {
 	switch {
 	case q.exactTopic():
 		return `select @topic::text collate "C" as topic`
 	case q.Topic != "":
-		return allTopics + ` and @schema@.matches(@topic::text, topic)`
+		return allTopics + ` and ` + q.topicMatches()
 	case q.Subscription != 0:
 		return `
 			select topic collate "C" from unnest(coalesce(
@@ -221,13 +234,14 @@ func (q Search) topics() string {
 }
 
 func (q Search) messages() string {
-	return q.bounds("m.id").
+	return append(q.bounds("m.id"), q.ofKind("m.topic")...).
 		with(q.exactTopic(), `m.topic = @topic::text`).
 		with(q.Topic != "" && !q.exactTopic(), `m.topic = any (array(select topic from topics))`).
 		with(q.Topic != "" && !q.indexed(), `m.topic <> ''`).
 		with(q.buckets != nil, bucketOf("m.id")+` = any (@buckets::bigint[])`).
 		with(q.Key != "", `m.key <> '' and m.key = @key::text`).
-		with(q.UUID != "", `m.uuid <> '' and hashtext(m.uuid) = hashtext(@uuid::text collate "C") and m.uuid = @uuid::text`).String()
+		with(q.UUID != "", `m.uuid <> '' and m.uuid = any (@uuids::text[])
+			and hashtext(m.uuid) = any (array(select hashtext(u collate "C") from unnest(@uuids::text[]) u))`).String()
 }
 
 func (q Search) subscriptions() string {

@@ -78,10 +78,10 @@ func (in *Inspection) WithUnread(ctx context.Context, q Search) ([]int32, error)
 		if q.indexed() {
 			return `
 				select distinct s.id from @schema@.messages m join @schema@.subscriptions s on @schema@.matches(s.pattern, m.topic)
-				where ` + q.messages() + ` and ` + q.subscriptions() + ` and not @schema@.admitted(s, m.id, m.xid) and ` + q.unread()
+				where ` + q.messages() + ` and ` + q.subscriptions() + ` and not @schema@.admitted(s, m.id, m.xid) and ` + q.unread("s.id")
 		}
 		return `
-			select s.id from ` + q.topicPages(readersOf("topics", q.subscriptions()), `m.id > s.last_id and `+q.unread()) + `
+			select s.id from ` + q.topicPages(readersOf("topics", q.subscriptions()), `m.id > s.last_id and `+q.unread("s.id")) + `
 			union
 			select m.subscription from ` + q.late()
 	})
