@@ -14,7 +14,8 @@ begin
     if s.paused = p_paused and not s.paused_for_change then
         return false;
     end if;
-    update @schema@.subscriptions set paused = p_paused, paused_for_change = false where id = s.id;
+    update @schema@.subscriptions set paused = p_paused, paused_for_change = false, resumed_at = case when not p_paused then clock_timestamp() end
+    where id = s.id;
     perform @schema@.wake(s.pattern);
     return true;
 end $$;
@@ -25,7 +26,7 @@ language plpgsql as $$
 declare
     v_pattern text;
 begin
-    update @schema@.subscriptions set paused = p_paused, paused_for_change = p_paused
+    update @schema@.subscriptions set paused = p_paused, paused_for_change = p_paused, resumed_at = case when not p_paused then clock_timestamp() end
     where id = p_subscription and case when p_paused then not paused else paused_for_change end
     returning pattern into v_pattern;
     if found then

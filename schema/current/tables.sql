@@ -83,6 +83,8 @@ create table @schema@.subscriptions (
     -- The runs that have failed since the last success, and when the first of them did.
     failing_since  timestamptz,
     failed_runs    bigint not null default 0,
+    -- When a pause last ended. A worker that polls may take a while to notice.
+    resumed_at     timestamptz,
     unique (consumer_group, pattern)
 ) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 

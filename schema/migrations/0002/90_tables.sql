@@ -26,7 +26,7 @@ begin
         add reshape jsonb, add paused_for_change boolean not null default false, add revision integer not null default 0,
         add expires_at timestamptz, add after_id bigint not null default 0, alter id set cycle,
         add known_after bigint not null default 0, add unsuccessful bigint not null default 0,
-        add failing_since timestamptz, add failed_runs bigint not null default 0;
+        add failing_since timestamptz, add failed_runs bigint not null default 0, add resumed_at timestamptz;
     update @schema@.subscriptions set known_after = last_id;
     create index subscriptions_expiring on @schema@.subscriptions (expires_at) where expires_at is not null;
     alter table @schema@.leases add ids int8multirange, add spilled integer not null default 0, add strained smallint not null default 0,

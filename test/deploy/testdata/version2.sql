@@ -158,7 +158,8 @@ CREATE TABLE outbox.subscriptions (
     known_after bigint DEFAULT 0 NOT NULL,
     unsuccessful bigint DEFAULT 0 NOT NULL,
     failing_since timestamp with time zone,
-    failed_runs bigint DEFAULT 0 NOT NULL
+    failed_runs bigint DEFAULT 0 NOT NULL,
+    resumed_at timestamp with time zone
 )
 WITH (fillfactor='20', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
 
@@ -2614,7 +2615,7 @@ CREATE FUNCTION outbox.pause_for_change(p_subscription integer, p_paused boolean
 declare
     v_pattern text;
 begin
-    update "outbox".subscriptions set paused = p_paused, paused_for_change = p_paused
+    update "outbox".subscriptions set paused = p_paused, paused_for_change = p_paused, resumed_at = case when not p_paused then clock_timestamp() end
     where id = p_subscription and case when p_paused then not paused else paused_for_change end
     returning pattern into v_pattern;
     if found then
@@ -3356,7 +3357,8 @@ begin
     if s.paused = p_paused and not s.paused_for_change then
         return false;
     end if;
-    update "outbox".subscriptions set paused = p_paused, paused_for_change = false where id = s.id;
+    update "outbox".subscriptions set paused = p_paused, paused_for_change = false, resumed_at = case when not p_paused then clock_timestamp() end
+    where id = s.id;
     perform "outbox".wake(s.pattern);
     return true;
 end $$;
@@ -4350,26 +4352,26 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (12, 8, '2016-12-29 19:34:09.800081+00', 2729032600157837488, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (11, 7, '2016-12-29 19:34:09.799553+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (13, 9, '2016-12-29 19:34:09.800116+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 11, '2016-12-29 19:34:09.800126+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 13, '2016-12-29 19:34:09.800136+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 15, '2016-12-29 19:34:09.800599+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 16, '2016-12-29 20:34:09.800605+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 14, '2016-12-29 20:34:09.800543+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (12, 8, '2016-12-29 19:41:34.500094+00', 6739234552563803260, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (11, 7, '2016-12-29 19:41:34.499793+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (13, 9, '2016-12-29 19:41:34.500119+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 11, '2016-12-29 19:41:34.500129+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 13, '2016-12-29 19:41:34.500143+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 15, '2016-12-29 19:41:34.500424+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 16, '2016-12-29 20:41:34.50043+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 14, '2016-12-29 20:41:34.500387+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 10, '2016-12-29 19:34:09.800121+00', 2729032600157837488, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (10, 6, '2016-12-29 19:34:09.892714+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 19:34:09.892715+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 12, '2016-12-29 20:34:09.89289+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 19:34:09.89289+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (10, 6, '2016-12-29 19:41:34.709049+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 19:41:34.709051+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 10, '2016-12-29 19:41:34.500124+00', 6739234552563803260, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 12, '2016-12-29 20:41:34.744369+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 19:41:34.74437+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (10, 3, 1, '2016-12-29 19:34:09.892715+00', 'failed', 1, NULL, 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (16, 3, 1, '2016-12-29 19:34:09.89289+00', 'failed', 1, NULL, 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (10, 3, 1, '2016-12-29 19:41:34.709051+00', 'failed', 1, NULL, 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (16, 3, 1, '2016-12-29 19:41:34.74437+00', 'failed', 1, NULL, 'the bank is closed');
 
 
 --
@@ -4382,19 +4384,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.86157+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.86434+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.9016+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.906738+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.907471+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:34:09.908093+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:41:34.689885+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:41:34.689445+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:41:34.758048+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:41:34.765934+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:41:34.77393+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:41:34.78586+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (3, 2729032600157837488, 8, '2016-12-29 20:34:09.910751+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (3, 6739234552563803260, 14, '2016-12-29 20:41:34.794969+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0, NULL, NULL, NULL, NULL);
 
 
 --
@@ -4407,45 +4409,45 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-29 19:34:09.70782+00', NULL, NULL, '$job/default/note', '', '29c99817-f1a8-4b90-bbf2-38d15d42eb66', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '741', '2016-12-29 19:34:09.780708+00', NULL, NULL, '$job/default/note', '', '2393f540-69a2-46b8-80fe-3446812e67ec', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '743', '2016-12-29 19:34:09.792681+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '745', '2016-12-29 19:34:09.798801+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '745', '2016-12-29 19:34:09.798856+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '745', '2016-12-29 19:34:09.798864+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '745', '2016-12-29 19:34:09.798869+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '745', '2016-12-29 19:34:09.798875+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '746', '2016-12-29 19:34:09.799511+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '746', '2016-12-29 19:34:09.799553+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '747', '2016-12-29 19:34:09.800081+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '747', '2016-12-29 19:34:09.800116+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '747', '2016-12-29 19:34:09.800121+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '747', '2016-12-29 19:34:09.800126+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '747', '2016-12-29 19:34:09.800131+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '747', '2016-12-29 19:34:09.800136+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '748', '2016-12-29 19:34:09.800561+00', '2016-12-29 20:34:09.800543+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '748', '2016-12-29 19:34:09.800599+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '748', '2016-12-29 19:34:09.800606+00', '2016-12-29 20:34:09.800605+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '748', '2016-12-29 19:34:09.800624+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '767', '2016-12-29 19:34:09.933486+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '767', '2016-12-29 19:34:09.933543+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '767', '2016-12-29 19:34:09.933552+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '767', '2016-12-29 19:34:09.933559+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-29 19:41:34.31226+00', NULL, NULL, '$job/default/note', '', '97805ad0-1e95-4e84-b346-1573f9b325fd', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '741', '2016-12-29 19:41:34.48233+00', NULL, NULL, '$job/default/note', '', 'b45f94b7-0c8d-426a-a44e-7460e196cfa5', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '743', '2016-12-29 19:41:34.49412+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '745', '2016-12-29 19:41:34.499332+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '745', '2016-12-29 19:41:34.499371+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '745', '2016-12-29 19:41:34.499379+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '745', '2016-12-29 19:41:34.499391+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '745', '2016-12-29 19:41:34.499396+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '746', '2016-12-29 19:41:34.499768+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '746', '2016-12-29 19:41:34.499793+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '747', '2016-12-29 19:41:34.500094+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '747', '2016-12-29 19:41:34.500119+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '747', '2016-12-29 19:41:34.500124+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '747', '2016-12-29 19:41:34.500129+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '747', '2016-12-29 19:41:34.500138+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '747', '2016-12-29 19:41:34.500143+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '748', '2016-12-29 19:41:34.500403+00', '2016-12-29 20:41:34.500387+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '748', '2016-12-29 19:41:34.500424+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '748', '2016-12-29 19:41:34.50043+00', '2016-12-29 20:41:34.50043+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '748', '2016-12-29 19:41:34.500444+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '773', '2016-12-29 19:41:34.83838+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '773', '2016-12-29 19:41:34.838493+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '773', '2016-12-29 19:41:34.838503+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '773', '2016-12-29 19:41:34.838509+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 19:34:09.591325+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 19:34:09.621792+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 19:41:34.00988+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 19:41:34.09822+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 19:34:09.715713+00', '{"fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 19:41:34.333171+00', '{"fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
@@ -4458,16 +4460,16 @@ INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724811565950554287, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724813473148121567, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-29 19:34:09.720734+00', 1, '738:738:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:34:09.738066+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-29 19:34:09.786823+00', 0, '742:742:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:34:09.786824+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-29 19:34:09.813043+00', 21, '743:750:743', NULL, NULL, NULL, 0, 0, '2016-12-29 19:34:09.833105+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-29 19:41:34.348061+00', 1, '738:738:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:41:34.383241+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-29 19:41:34.484722+00', 0, '742:742:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:41:34.484722+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-29 19:41:34.548469+00', 21, '743:750:743', NULL, NULL, NULL, 0, 0, '2016-12-29 19:41:34.609468+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
 
 
 --
