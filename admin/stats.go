@@ -1,14 +1,12 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/watermill-outbox/outbox/internal/store/operator"
 )
-
-// unattendedAfter is far longer than any worker with room takes to notice new work.
-const unattendedAfter = 30 * time.Second
 
 // Counts are the unfinished messages in each [State]. A message that the subscription has
 // yet to read from the log is Ready or Scheduled, whatever its key.
@@ -33,6 +31,10 @@ type Stats struct {
 	Counts
 	// Unsubscribed counts the messages that no subscription matches. They are kept.
 	Unsubscribed int64 `json:"unsubscribed"`
+	// Succeeded is the sum over all subscriptions. It falls when one is deleted.
+	Succeeded int64 `json:"succeeded"`
+	// Problems is the judgement of the outbox's health, the worst first. It is empty if all is well.
+	Problems []Problem `json:"problems"`
 	// Subscriptions is in order of group and pattern.
 	Subscriptions []SubscriptionStats `json:"subscriptions"`
 }
@@ -50,9 +52,11 @@ type SubscriptionStats struct {
 	// all its unfinished ones. KeptSince is when the first of them was published.
 	Kept      int64     `json:"kept"`
 	KeptSince time.Time `json:"kept_since,omitzero"`
+	// Succeeded rises by one with each message that succeeds. It is for rates: compare two readings.
+	Succeeded int64 `json:"succeeded"`
 }
 
-// Stats counts everything exactly, in one snapshot. Its cost grows with the unfinished
+// Stats counts everything exactly and judges it, in one snapshot. Its cost grows with the unfinished
 // and unsubscribed messages and with the number of topics, and not with finished messages.
 func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 	var stats Stats
@@ -66,28 +70,90 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 			return err
 		}
 		stats = Stats{At: in.Now, Unsubscribed: unsubscribed, Subscriptions: make([]SubscriptionStats, len(subs))}
+		all := make([]*evidence, len(subs))
 		for i, sub := range subs {
-			stats.Subscriptions[i] = subscriptionStats(in.Now, sub, tallies[sub.ID])
-			stats.add(stats.Subscriptions[i].Counts)
+			s := subscriptionStats(in.Now, sub, tallies[sub.ID])
+			stats.Subscriptions[i], all[i] = s, &evidence{SubscriptionStats: s, now: in.Now, hangAfter: hangAfter, row: sub}
+			stats.add(s.Counts)
+			stats.Succeeded += s.Succeeded
 		}
+		if err := gather(ctx, in, all); err != nil {
+			return err
+		}
+		stats.Problems = judge(all, unsubscribed)
 		return nil
 	})
 	return stats, failure("stats", err)
 }
 
+// gather adds to each subscription's evidence what its counts do not show.
+func gather(ctx context.Context, in *operator.Inspection, all []*evidence) error {
+	setbacks, err := in.Setbacks(ctx)
+	if err != nil {
+		return err
+	}
+	topics, err := in.FailingTopics(ctx, setbacks, in.Now.Add(-failingAfter))
+	if err != nil {
+		return err
+	}
+	jams, err := in.Jams(ctx, setbacks, in.Now.Add(-blockedAfter))
+	if err != nil {
+		return err
+	}
+	leases, err := in.Leases(ctx, 0)
+	if err != nil {
+		return err
+	}
+
+	byID := make(map[int32]*evidence, len(all))
+	for _, e := range all {
+		byID[e.row.ID] = e
+	}
+	// A subscription that was deleted by hand may have left rows behind.
+	of := func(id int32) *evidence { return cmp.Or(byID[id], &evidence{}) }
+	for _, s := range setbacks {
+		e := of(s.Subscription)
+		e.setbacks = append(e.setbacks, s)
+	}
+	for _, t := range topics {
+		e := of(t.Subscription)
+		e.topics = append(e.topics, t)
+	}
+	for _, jam := range jams {
+		e := of(jam.Subscription)
+		e.jams = append(e.jams, jam)
+	}
+	for _, lease := range leases {
+		e := of(lease.Subscription)
+		e.workers = append(e.workers, workerOf(lease))
+	}
+	return nil
+}
+
 func subscriptionStats(now time.Time, sub operator.SubscriptionRow, tallies []operator.Tally) SubscriptionStats {
-	s := SubscriptionStats{Subscription: subscriptionOf(sub), Workers: sub.Workers}
+	s := SubscriptionStats{Subscription: subscriptionOf(sub), Workers: sub.Workers, Succeeded: sub.Unfailed}
+	offeredAt := now
+	if sub.LeaseExpiry != nil {
+		offeredAt = *sub.LeaseExpiry
+	}
 	for _, t := range tallies {
+		if t.Admitted {
+			s.Succeeded -= t.Count
+		}
+		if State(t.State) == Done {
+			continue
+		}
 		s.add(countsOf(now, t))
 		s.Kept += t.Count
 		if s.KeptSince.IsZero() || t.FirstPublishedAt.Before(s.KeptSince) {
 			s.KeptSince = t.FirstPublishedAt
 		}
+		// A queued message may have been blocked until a moment ago.
+		if State(t.State) == Ready && !t.Queued {
+			offeredAt = earlier(offeredAt, t.DueSince)
+		}
 	}
-	// A live worker would have taken over an expired lease, as it would take ready work.
-	neglected := s.OldestReadySeconds >= unattendedAfter.Seconds() ||
-		(sub.LeaseExpiry != nil && now.Sub(*sub.LeaseExpiry) >= unattendedAfter)
-	s.Unattended = neglected && !sub.Paused && sub.Workers == 0 && now.Sub(sub.MovedAt) >= unattendedAfter
+	s.Unattended = unattended(now, sub, offeredAt)
 	return s
 }
 

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 )
@@ -12,6 +13,8 @@ const (
 	chartWidth, chartHeight = 1000.0, 100.0
 	// maxGap breaks the line where nobody was looking. A hidden tab may ask only once a minute.
 	maxGap = 90 * time.Second
+	// unmeasured stands for a rate until there are two readings.
+	unmeasured = "–"
 )
 
 // chart is one measure over time, ready to draw.
@@ -36,6 +39,10 @@ type measure struct {
 }
 
 var (
+	throughputMeasure = measure{
+		title: "Throughput", hint: "Successes in all subscriptions",
+		value: func(s sample) float64 { return s.throughput }, format: perSecond, ceiling: countCeiling,
+	}
 	backlogMeasure = measure{
 		title: "Backlog", hint: "Ready, in flight, retrying and blocked",
 		value:   func(s sample) float64 { return s.backlog },
@@ -47,6 +54,13 @@ var (
 		value: func(s sample) float64 { return s.lag }, format: seconds, ceiling: secondsCeiling,
 	}
 )
+
+func perSecond(rate float64) string {
+	if rate < 10 {
+		return strings.TrimSuffix(fmt.Sprintf("%.1f", rate), ".0") + "/s"
+	}
+	return number(int64(math.Round(rate))) + "/s"
+}
 
 func countCeiling(peak float64) float64 {
 	for scale := 10.0; ; scale *= 10 {
@@ -80,6 +94,7 @@ func (m measure) plot(history []sample) chart {
 			span = shorter
 		}
 	}
+	history = slices.DeleteFunc(slices.Clone(history), func(s sample) bool { return math.IsNaN(m.value(s)) })
 	var peak float64
 	for _, s := range history {
 		peak = max(peak, m.value(s))
@@ -100,10 +115,14 @@ func (m measure) plot(history []sample) chart {
 			fmt.Fprintf(&area, "V%gZ", chartHeight)
 		}
 	}
-	return chart{
+	c := chart{
 		Title: m.title, Hint: m.hint, Now: m.format(m.value(last)), Peak: m.format(peak),
 		Line: line.String(), Area: area.String(), Starting: len(history) < 3,
 		YLabels: [3]string{m.format(top), m.format(top / 2), "0"},
 		XLabels: [3]string{seconds(span.Seconds()) + " ago", seconds(span.Seconds()/2) + " ago", "now"},
 	}
+	if math.IsNaN(m.value(last)) {
+		c.Now = unmeasured
+	}
+	return c
 }

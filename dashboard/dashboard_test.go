@@ -75,21 +75,6 @@ func TestOverviewSaysWhatIsStuck(t *testing.T) {
 	assert.NotContains(t, s.submit(s.get(s.get("").link("Resume"))).text(), "is paused")
 }
 
-func TestOverviewKeepsAnErrorThatItCannotLookUpAgain(t *testing.T) {
-	t.Parallel()
-	s := newShop(t, dashboard.Config{})
-	s.Jam()
-	require.Contains(t, s.get("").text(), "card declined")
-
-	s.Exec(`alter table outbox.deliveries rename last_error to away`)
-	_, err := s.Admin.List(t.Context(), admin.Filter{State: admin.Dead}, admin.Page{})
-	require.Error(t, err)
-	s.submit(s.get(s.get("").link("Pause")))
-	overview := s.get("").text()
-	assert.Contains(t, overview, "is paused", "the figures are new")
-	assert.Contains(t, overview, "card declined")
-}
-
 func TestListsFilterAndPage(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -14,20 +15,23 @@ const (
 	historySpan = 30 * time.Minute
 	// readTimeout keeps one hung read from holding up every viewer.
 	readTimeout = 30 * time.Second
-	// maxExplained is the number of subscriptions whose latest error a reading looks up.
-	maxExplained = 5
+	// minRateSpan keeps two readings in quick succession from making a wild rate.
+	minRateSpan = time.Second
 )
 
 // sample is one point of the charts.
 type sample struct {
 	at           time.Time
 	backlog, lag float64
+	throughput   float64 // NaN if unknown
 }
 
 // reading is the outbox as the overview shows it. It never changes once made.
 type reading struct {
-	stats   admin.Stats
-	errors  map[admin.Ref]string // of a subscription's newest dead letter
+	stats    admin.Stats
+	problems map[admin.Ref][]admin.Problem
+	// rates are the successes per second of the subscriptions that were there a little earlier.
+	rates   map[admin.Ref]float64
 	history []sample
 }
 
@@ -39,6 +43,7 @@ type monitor struct {
 
 	turn   chan struct{} // guards the rest
 	last   reading
+	base   admin.Stats // from which the next rates are measured
 	readAt time.Time
 }
 
@@ -63,8 +68,17 @@ func (m *monitor) read(ctx context.Context) (reading, error) {
 	if err != nil {
 		return reading{}, err
 	}
-	now := sample{at: stats.At, backlog: float64(backlog(stats.Counts)), lag: stats.OldestReadySeconds}
-	m.last = reading{stats: stats, errors: m.latestErrors(ctx, stats), history: remember(m.last.history, now)}
+	now := reading{stats: stats, problems: map[admin.Ref][]admin.Problem{}, rates: m.last.rates}
+	for _, p := range stats.Problems {
+		now.problems[p.Ref] = append(now.problems[p.Ref], p)
+	}
+	if stats.At.Sub(m.base.At).Abs() >= minRateSpan {
+		now.rates, m.base = rates(m.base, stats), stats
+	}
+	now.history = remember(m.last.history, sample{
+		at: stats.At, backlog: float64(backlog(stats.Counts)), lag: stats.OldestReadySeconds, throughput: throughput(now.rates),
+	})
+	m.last = now
 	m.readAt = time.Now()
 	return m.last, nil
 }
@@ -72,29 +86,34 @@ func (m *monitor) read(ctx context.Context) (reading, error) {
 // backlog counts the messages that should have been handled by now, and still can be.
 func backlog(c admin.Counts) int64 { return c.Ready + c.InFlight + c.Retrying + c.Blocked }
 
-// latestErrors is a nicety: what it cannot find quickly stays as in the last reading.
-func (m *monitor) latestErrors(ctx context.Context, stats admin.Stats) map[admin.Ref]string {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	found := map[admin.Ref]string{}
-	for _, sub := range stats.Subscriptions {
-		if sub.Dead == 0 || len(found) == maxExplained {
-			continue
-		}
-		list, err := m.admin.List(ctx, admin.Filter{State: admin.Dead, Group: sub.Group, Pattern: sub.Pattern}, admin.Page{Limit: 1})
-		if err != nil {
-			found[sub.Ref] = m.last.errors[sub.Ref]
-			continue
-		}
-		for _, msg := range list.Messages {
-			for _, d := range msg.Deliveries {
-				if d.Ref == sub.Ref {
-					found[sub.Ref] = d.LastError
-				}
-			}
+// rates compares each subscription with itself, since the total falls when one is deleted. It is
+// nil if the readings are too far apart to speak of the present.
+func rates(before, now admin.Stats) map[admin.Ref]float64 {
+	span := now.At.Sub(before.At)
+	if span <= 0 || span > maxGap {
+		return nil
+	}
+	earlier := make(map[admin.Ref]admin.SubscriptionStats, len(before.Subscriptions))
+	for _, sub := range before.Subscriptions {
+		earlier[sub.Ref] = sub
+	}
+	all := make(map[admin.Ref]float64, len(now.Subscriptions))
+	for _, sub := range now.Subscriptions {
+		if was := earlier[sub.Ref]; was.CreatedAt.Equal(sub.CreatedAt) {
+			all[sub.Ref] = float64(max(sub.Succeeded-was.Succeeded, 0)) / span.Seconds()
 		}
 	}
-	return found
+	return all
+}
+
+func throughput(rates map[admin.Ref]float64) (sum float64) {
+	if rates == nil {
+		return math.NaN()
+	}
+	for _, rate := range rates {
+		sum += rate
+	}
+	return sum
 }
 
 // remember returns a new history that ends with now, and has about a sample a second at most.

@@ -1,21 +1,14 @@
 package dashboard
 
 import (
-	"cmp"
-	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 
 	"github.com/watermill-outbox/outbox/admin"
 )
 
-const (
-	// slowSeconds is the lag from which a subscription counts as behind.
-	slowSeconds = 60
-	// maxConcerns keeps the numbers on the first screen. The table below has the rest.
-	maxConcerns = 5
-)
+// maxConcerns keeps the numbers on the first screen. A link shows the rest.
+const maxConcerns = 6
 
 var overviewPage = parsePage("overview")
 
@@ -29,6 +22,7 @@ type overviewData struct {
 	Charts        []chart
 	Concerns      []concern
 	MoreConcerns  int64
+	AllConcerns   bool
 	Subscriptions []subscriptionRow
 }
 
@@ -56,31 +50,33 @@ func listLink(state admin.State, ref admin.Ref) string {
 
 type subscriptionRow struct {
 	admin.SubscriptionStats
-	Cells []count
-	Slow  bool
+	Status status
+	Cells  []count
+	Rate   string
 }
 
-// concern is something that an operator should look at.
-type concern struct {
-	Ref             admin.Ref
-	Severity        severity
-	Kind            string
-	Text, Error     string
-	Link, LinkLabel string
+func (r reading) row(sub admin.SubscriptionStats) subscriptionRow {
+	row := subscriptionRow{SubscriptionStats: sub, Status: statusOf(sub, r.problems[sub.Ref]), Cells: counts(sub.Counts, sub.Ref), Rate: unmeasured}
+	if rate, ok := r.rates[sub.Ref]; ok {
+		row.Rate = perSecond(rate)
+	}
+	return row
 }
 
-type severity int
+// PauseButtons offers to pause a subscription, or to resume it.
+func (f frame) PauseButtons(sub admin.Subscription) []button {
+	if f.ReadOnly {
+		return nil
+	}
+	a := pause
+	if sub.Paused {
+		a = resume
+	}
+	return []button{{Label: a.Verb, Link: link(a.Name, "group", sub.Group, "pattern", sub.Pattern, "back", f.Here)}}
+}
 
-const (
-	notable severity = iota
-	warning
-	critical
-)
-
-func (s severity) String() string { return [...]string{"notable", "warning", "critical"}[s] }
-
-func (h *Handler) overview(w http.ResponseWriter, r *http.Request, _ url.Values) error {
-	data := overviewData{frame: h.frame(r, "Overview", "overview")}
+func (h *Handler) overview(w http.ResponseWriter, r *http.Request, query url.Values) error {
+	data := overviewData{frame: h.frame(r, "Overview", "overview"), AllConcerns: query.Get("problems") == "all"}
 	data.Live = true
 	now, err := h.monitor.read(r.Context())
 	if err != nil {
@@ -89,56 +85,14 @@ func (h *Handler) overview(w http.ResponseWriter, r *http.Request, _ url.Values)
 		return render(w, data.Problem.Status, overviewPage, data)
 	}
 	data.Stats, data.Totals = now.stats, counts(now.stats.Counts, admin.Ref{})
-	data.Charts = []chart{backlogMeasure.plot(now.history), lagMeasure.plot(now.history)}
+	data.Charts = []chart{throughputMeasure.plot(now.history), backlogMeasure.plot(now.history), lagMeasure.plot(now.history)}
 	for _, sub := range now.stats.Subscriptions {
-		data.Subscriptions = append(data.Subscriptions, subscriptionRow{sub, counts(sub.Counts, sub.Ref), sub.OldestReadySeconds >= slowSeconds})
+		data.Subscriptions = append(data.Subscriptions, now.row(sub))
 	}
-	all := concerns(now)
-	data.Concerns = all[:min(len(all), maxConcerns)]
-	data.MoreConcerns = int64(len(all) - len(data.Concerns))
+	shown := now.stats.Problems
+	if !data.AllConcerns {
+		shown = shown[:min(len(shown), maxConcerns)]
+	}
+	data.Concerns, data.MoreConcerns = concernsOf(shown), int64(len(now.stats.Problems)-len(shown))
 	return render(w, http.StatusOK, overviewPage, data)
-}
-
-// concerns says in words what is stuck, the worst first.
-func concerns(now reading) []concern {
-	var all []concern
-	for _, sub := range now.stats.Subscriptions {
-		if sub.Dead > 0 {
-			c := concern{
-				Ref: sub.Ref, Severity: critical, Kind: "dead", Text: "has " + plural(sub.Dead, "dead letter"),
-				Error: now.errors[sub.Ref], Link: listLink(admin.Dead, sub.Ref), LinkLabel: "See dead letters",
-			}
-			if sub.Blocked > 0 {
-				c.Text += " and " + plural(sub.Blocked, "blocked message")
-			}
-			all = append(all, c)
-		} else if sub.Blocked > 0 && sub.Retrying > 0 {
-			all = append(all, concern{
-				Ref: sub.Ref, Severity: warning, Kind: "retrying",
-				Text: fmt.Sprintf("is retrying %s, with %s blocked", plural(sub.Retrying, "message"), number(sub.Blocked)),
-				Link: link("blocked", "group", sub.Group, "pattern", sub.Pattern), LinkLabel: "See blocked keys",
-			})
-		}
-
-		c := concern{Ref: sub.Ref, Severity: warning, Kind: "waiting", Link: listLink(admin.Ready, sub.Ref), LinkLabel: "See messages"}
-		switch {
-		case sub.Unattended:
-			c.Severity, c.Text = critical, fmt.Sprintf("has no consumer, and keeps %s from cleanup", plural(sub.Kept, "message"))
-		case sub.Paused:
-			c.Text = fmt.Sprintf("is paused, with %s ready", plural(sub.Ready, "message"))
-		case sub.OldestReadySeconds >= slowSeconds:
-			c.Text = fmt.Sprintf("is %s behind, with %s ready", seconds(sub.OldestReadySeconds), plural(sub.Ready, "message"))
-		default:
-			continue
-		}
-		all = append(all, c)
-	}
-	if n := now.stats.Unsubscribed; n > 0 {
-		all = append(all, concern{
-			Severity: notable, Kind: "unsubscribed", Text: "No subscription matches " + plural(n, "message"),
-			Link: listLink(admin.Unsubscribed, admin.Ref{}), LinkLabel: "See messages",
-		})
-	}
-	slices.SortStableFunc(all, func(a, b concern) int { return cmp.Compare(b.Severity, a.Severity) })
-	return all
 }

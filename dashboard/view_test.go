@@ -67,21 +67,3 @@ func TestChartBreaksWhereNobodyLooked(t *testing.T) {
 	assert.Equal(t, [3]string{"4m ago", "2m ago", "now"}, c.XLabels)
 	assert.Equal(t, []string{"100", "170"}, []string{c.Now, c.Peak})
 }
-
-func TestConcernsPutTheWorstFirst(t *testing.T) {
-	var texts []string
-	for _, c := range concerns(reading{stats: admin.Stats{Unsubscribed: 2, Subscriptions: []admin.SubscriptionStats{
-		{Counts: admin.Counts{Ready: 900, OldestReadySeconds: 59, Scheduled: 1, Blocked: 1}},
-		{Counts: admin.Counts{Ready: 1200, OldestReadySeconds: 90}},
-		{Counts: admin.Counts{Retrying: 1, Blocked: 4}},
-		{Counts: admin.Counts{Ready: 7, OldestReadySeconds: 900}, Unattended: true, Kept: 7},
-	}}}) {
-		texts = append(texts, c.Text)
-	}
-	assert.Equal(t, []string{
-		"has no consumer, and keeps 7 messages from cleanup",
-		"is 1m 30s behind, with 1,200 messages ready",
-		"is retrying 1 message, with 4 blocked",
-		"No subscription matches 2 messages",
-	}, texts)
-}

@@ -26,6 +26,10 @@ func TestTheDocsAgreeWithTheMetrics(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
 	subscribe(t, db, "billing")
+	// A series of problems exists only while there are some: here, no consumer and lag.
+	subscribe(t, db, "audit")
+	db.Exec(`select outbox.publish('order.created', ''); update outbox.messages set published_at = '2020-01-01Z';
+		update outbox.subscriptions set moved_at = '2020-01-01Z' where consumer_group = 'audit'`)
 	m, registry := newMetrics(t, metrics.Config{Admin: newAdmin(t, db), StatsTimeout: testdb.Patience})
 	m.Hooks().Delivered(event("billing", "order.created"))
 

@@ -18,6 +18,8 @@ var (
 		"How long this scrape waited for the stats.", nil, nil)
 	unsubscribedDesc = prometheus.NewDesc("outbox_unsubscribed_messages",
 		"Messages that no subscription matches.", nil, nil)
+	problemsDesc = subscriptionDesc("outbox_problems",
+		"Problems of each kind and severity. A series is there only while it has some.", "kind", "severity")
 
 	messagesDesc = subscriptionDesc("outbox_messages",
 		"Unfinished messages in each state.", "state")
@@ -46,7 +48,8 @@ type stats struct {
 
 func (*stats) Describe(ch chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		upDesc, durationDesc, unsubscribedDesc, messagesDesc, oldestReadyDesc, oldestUnfinishedDesc, pausedDesc, unattendedDesc,
+		upDesc, durationDesc, unsubscribedDesc, problemsDesc,
+		messagesDesc, oldestReadyDesc, oldestUnfinishedDesc, pausedDesc, unattendedDesc,
 	} {
 		ch <- desc
 	}
@@ -64,10 +67,28 @@ func (s *stats) Collect(ch chan<- prometheus.Metric) {
 	}
 	all, _ := shared.(admin.Stats)
 	ch <- gauge(unsubscribedDesc, float64(all.Unsubscribed))
+	lasting := map[admin.Ref]bool{}
 	for _, sub := range all.Subscriptions {
 		if !sub.Temporary { // each would add series for ever
+			lasting[sub.Ref] = true
 			collectSubscription(ch, all.At, sub)
 		}
+	}
+	collectProblems(ch, all.Problems, lasting)
+}
+
+// collectProblems has no label for a problem's subject, which may be any key. Temporary
+// subscriptions share the empty group and pattern.
+func collectProblems(ch chan<- prometheus.Metric, problems []admin.Problem, lasting map[admin.Ref]bool) {
+	counts := map[[4]string]float64{}
+	for _, p := range problems {
+		if !lasting[p.Ref] {
+			p.Ref = admin.Ref{}
+		}
+		counts[[4]string{label(p.Group), label(p.Pattern), string(p.Kind), string(p.Severity)}]++
+	}
+	for labels, n := range counts {
+		ch <- gauge(problemsDesc, n, labels[:]...)
 	}
 }
 

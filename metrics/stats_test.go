@@ -146,3 +146,20 @@ func TestATemporarySubscriptionHasNoGauges(t *testing.T) {
 	db.Exec(`select outbox.subscribe_temporary('replies~1', 'reply', false, true, '1 hour', null)`)
 	assert.Len(t, scrape(t, registry), len(before))
 }
+
+func TestProblemsHaveSeriesWhileTheyLast(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t)
+	subscribe(t, db, "billing")
+	db.Exec(`select outbox.subscribe_temporary('replies~' || n, 'reply', false, true, '1 hour', null) from generate_series(1, 2) n`)
+	db.Exec(`select outbox.publish('order.created', ''), outbox.publish('reply', '')`)
+	db.Exec(`update outbox.messages set published_at = '2020-01-01Z'; update outbox.subscriptions set moved_at = '2020-01-01Z'`)
+	_, registry := newMetrics(t, metrics.Config{Admin: newAdmin(t, db), StatsTimeout: testdb.Patience})
+	const lasting = `outbox_problems{consumer_group="billing",kind="no_consumer",pattern="order.*",severity="critical"}`
+	assert.Subset(t, scrape(t, registry), map[string]float64{
+		lasting: 1, `outbox_problems{consumer_group="",kind="no_consumer",pattern="",severity="critical"}`: 2,
+	})
+
+	db.Exec(`update outbox.messages set published_at = now()`)
+	assert.NotContains(t, scrape(t, registry), lasting)
+}

@@ -62,12 +62,15 @@ func decoded[T any](t *testing.T, text string) (value T) {
 func TestStats(t *testing.T) {
 	o := newStuckOutbox(t)
 	assert.Equal(t, `GROUP  PATTERN  READY  IN FLIGHT  SCHEDULED  RETRYING  BLOCKED  DEAD  LAG  STATUS
-shop   order.*  0      0          1          0         1        1     0s
+shop   order.*  0      0          1          0         1        1     0s   dead
 TOTAL           0      0          1          0         1        1     0s
 
-1 dead letter: see "outbox list --state dead".
-1 blocked message: see "outbox list --blocked-keys".
-1 message kept with no subscription: see "outbox list --state unsubscribed".
+CRITICAL: the subscription of "shop" to "order.*" has 1 dead letter and 1 blocked message.
+  Error: nacked; add retrymw to record the handler's error
+  See "outbox list --state dead".
+
+NOTICE: No subscription matches 1 message.
+  See "outbox list --state unsubscribed".
 `, o.prints("stats"))
 
 	stats := decoded[map[string]json.RawMessage](t, o.exits(exitAttention, "stats --json --check").stdout)
@@ -80,8 +83,7 @@ TOTAL           0      0          1          0         1        1     0s
 
 	o.Exec(`select outbox.subscribe('old', '*', false, true, false);
 		update outbox.subscriptions set moved_at = '2020-01-01Z'; update outbox.messages set published_at = '2020-01-01Z'`)
-	assert.Contains(t, o.prints("stats"),
-		`Nobody is consuming the subscription of "old" to "*", which keeps 3 messages from cleanup, the oldest from 2020-01-01T00:00:00Z.`)
+	assert.Regexp(t, `the subscription of "old" to "\*" has no consumer, is .* behind, and keeps 3 messages from cleanup`, o.exits(exitAttention, "stats --check").stderr)
 }
 
 func TestListAndShow(t *testing.T) {

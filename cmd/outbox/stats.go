@@ -23,10 +23,12 @@ func newStatsCommand(db *database) *cobra.Command {
 		Long: `Count the unfinished messages of each subscription, and say what needs attention.
 
 A message counts once for each subscription that has not finished it. LAG is the age of
-the oldest ready message.`,
+the oldest ready message. Problems follow the table, the worst first. A critical one means
+that messages are stuck: they are dead, keep failing, hang, or wait for a destination that is
+down, for a consumer, or in a blocked key.`,
 		Args: cobra.NoArgs,
 	}
-	cmd.Flags().BoolVar(&check, "check", false, "exit with 7 if there is a dead letter or a subscription that nobody consumes")
+	cmd.Flags().BoolVar(&check, "check", false, "exit with 7 if there is a critical problem")
 	operator(db, cmd, func(ctx context.Context, op *operation, _ []string) error {
 		stats, err := op.Stats(ctx)
 		if err != nil {
@@ -37,9 +39,8 @@ the oldest ready message.`,
 		} else {
 			err = printStats(op, stats)
 		}
-		unattended := slices.ContainsFunc(stats.Subscriptions, func(s admin.SubscriptionStats) bool { return s.Unattended })
-		if err == nil && check && (stats.Dead > 0 || unattended) {
-			return &exitError{code: exitAttention, err: errors.New("there is a dead letter or a subscription that nobody consumes")}
+		if err == nil && check && len(stats.Problems) > 0 && stats.Problems[0].Severity == admin.Critical {
+			return &exitError{code: exitAttention, err: errors.New(problemLine(stats.Problems[0]))}
 		}
 		return err
 	})
@@ -55,35 +56,54 @@ func printStats(op *operation, stats admin.Stats) error {
 		}
 	}
 	rows := [][]string{{"GROUP", "PATTERN", "READY", "IN FLIGHT", "SCHEDULED", "RETRYING", "BLOCKED", "DEAD", "LAG", "STATUS"}}
-	var notes []string
+	worst := map[admin.Ref]admin.ProblemKind{}
+	for _, p := range slices.Backward(stats.Problems) {
+		worst[p.Ref] = p.Kind
+	}
 	for _, s := range stats.Subscriptions {
-		status := ""
-		switch {
-		case s.Paused:
-			status = "paused"
-		case s.Unattended:
-			status = "no consumer"
+		status := worst[s.Ref]
+		if s.Paused {
+			status = admin.ProblemPaused
+		} else if s.Unattended {
+			status = admin.ProblemNoConsumer
 		}
-		rows = append(rows, row(s.Group, s.Pattern, s.Counts, status))
-		if status != "" && s.Kept > 0 {
-			notes = append(notes, fmt.Sprintf("Nobody is consuming %s, which keeps %s from cleanup, the oldest from %s.",
-				subscriptionName(s.Ref), counted(s.Kept, "message"), timestamp(s.KeptSince)))
-		}
+		rows = append(rows, row(s.Group, s.Pattern, s.Counts, strings.ReplaceAll(string(status), "_", " ")))
 	}
 	if err := printTable(op.out, append(rows, row("TOTAL", " ", stats.Counts, ""))); err != nil {
 		return err
 	}
-	note := func(n int64, noun, format string) {
-		if n > 0 {
-			notes = append(notes, fmt.Sprintf(format, counted(n, noun)))
+	var text strings.Builder
+	for _, p := range stats.Problems {
+		fmt.Fprintf(&text, "\n%s: %s.\n", strings.ToUpper(string(p.Severity)), problemLine(p))
+		if p.Error != "" {
+			fmt.Fprintf(&text, "  Error: %s\n", printable(shorten(p.Error, 300), ""))
+		}
+		if next := nextCommand(p); next != "" {
+			fmt.Fprintf(&text, "  See \"outbox %s\".\n", next)
 		}
 	}
-	note(stats.Dead, "dead letter", `%s: see "outbox list --state dead".`)
-	note(stats.Blocked, "blocked message", `%s: see "outbox list --blocked-keys".`)
-	note(stats.Unsubscribed, "message", `%s kept with no subscription: see "outbox list --state unsubscribed".`)
-	if len(notes) == 0 {
-		return nil
-	}
-	_, err := fmt.Fprintf(op.out, "\n%s\n", strings.Join(notes, "\n"))
+	_, err := fmt.Fprint(op.out, text.String())
 	return err
+}
+
+func problemLine(p admin.Problem) string {
+	if p.Group == "" {
+		return p.Text
+	}
+	return subscriptionName(p.Ref) + " " + p.Text
+}
+
+// nextCommand shows more of a problem, or mends it.
+func nextCommand(p admin.Problem) string {
+	switch {
+	case p.Kind == admin.ProblemDead:
+		return "list --state dead"
+	case p.Kind == admin.ProblemUnsubscribed:
+		return "list --state unsubscribed"
+	case p.Kind == admin.ProblemPaused:
+		return "subscription resume --help"
+	case p.MessageID != 0:
+		return "show " + decimal(p.MessageID)
+	}
+	return ""
 }

@@ -61,6 +61,13 @@ type SubscriptionRow struct {
 	Serial, DeadBlocks, Paused bool
 	Temporary                  bool
 	CreatedAt, MovedAt         time.Time
+	// ResumedAt is when a pause last ended, or else MovedAt.
+	ResumedAt time.Time
+	// Unfailed counts the deliveries that have succeeded or are unfinished.
+	Unfailed int64
+	// FailedRuns counts those since the last success, and FailingSince is when the first failed.
+	FailedRuns   int64
+	FailingSince *time.Time
 	// Workers counts the leases that have not expired. LeaseExpiry is the latest of all.
 	Workers     int
 	LeaseExpiry *time.Time
@@ -69,7 +76,8 @@ type SubscriptionRow struct {
 // Subscriptions lists those with this group and pattern, in their order. "" is any.
 func (in *Inspection) Subscriptions(ctx context.Context, group, pattern string) ([]SubscriptionRow, error) {
 	const query = `
-		select s.id, s.consumer_group, s.pattern, s.serial, s.dead_blocks, s.paused, s.expires_at is not null, s.created_at, s.moved_at, l.workers, l.expiry
+		select s.id, s.consumer_group, s.pattern, s.serial, s.dead_blocks, s.paused, s.expires_at is not null, s.created_at, s.moved_at,
+		       coalesce(s.resumed_at, s.moved_at), s.last_position - s.unsuccessful, s.failed_runs, s.failing_since, l.workers, l.expiry
 		from @schema@.subscriptions s
 		cross join lateral (
 			select count(*) filter (where expires_at > @now::timestamptz and not revoked) as workers, max(expires_at) as expiry

@@ -7,10 +7,13 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Tally counts some of a subscription's unfinished messages that are in one state.
+// Tally counts some of a subscription's messages that are in one state. Those that are "done"
+// are withdrawn jobs that still have deliveries.
 type Tally struct {
 	State string
-	Count int64
+	// Admitted is true if they have deliveries, and Queued if those are not first in their lanes.
+	Admitted, Queued bool
+	Count            int64
 	// FirstPublishedAt is that of the lowest id. DueSince is the earliest due time, but
 	// no earlier than that, as a message may be published with a time long past.
 	FirstPublishedAt, DueSince time.Time
@@ -25,16 +28,28 @@ const (
 	inSpan = `m.id >= lower(span) and m.id < upper(span)`
 )
 
+// A job is done once it is withdrawn, although only an exchange ends it. These conditions say so of a
+// delivery d, and of a message m that has none. The requests are hashed once, as in inBlockedLane.
+const (
+	requestedIDs      = `(select unnest(array(select message_id from @schema@.cancels)))`
+	deliveryWithdrawn = `case when d.message_id in ` + requestedIDs + ` then exists (
+		select from @schema@.subscriptions q, @schema@.withdrawn(d.message_id, d) where q.id = d.subscription_id and @schema@.is_queue(q) offset 0) else false end`
+	messageWithdrawn = `case when m.id in ` + requestedIDs + ` then exists (select from @schema@.withdrawn(m.id, null) offset 0) else false end`
+)
+
 // tallyQuery adds up deliveries, messages above each cursor, and messages that committed
 // below it. Its last row, for subscription 0, is the unsubscribed messages.
 var tallyQuery = `
 	with topics as materialized (` + allTopics + `),
-	tallies (subscription, state, n, first_id, due_at) as (
-		select subscription_id, state, count(*), min(message_id), min(due_at)
-		from (select d.subscription_id, ` + deliveryState(inBlockedLane) + ` as state, d.message_id, d.due_at from @schema@.deliveries d) d
-		group by 1, 2
+	tallies (subscription, state, admitted, queued, n, first_id, due_at) as (
+		select subscription_id, state, true, queued, count(*), min(message_id), min(due_at)
+		from (
+			select d.subscription_id, d.message_id, d.due_at, d.state = 'waiting' as queued,
+			       case when ` + deliveryWithdrawn + ` then 'done' else ` + deliveryState(inBlockedLane) + ` end as state
+			from @schema@.deliveries d) d
+		group by 1, 2, 4
 		union all
-		select s.id, part.*
+		select s.id, part.state, false, false, part.n, part.first_id, part.due_at
 		from ` + readersOf("topics", "true") + `
 		cross join lateral (
 			select count(*) as n, count(due_at) as timed, min(id) filter (where due_at is null) as plain_id,
@@ -42,24 +57,28 @@ var tallyQuery = `
 			       min(id) filter (where due_at > @now::timestamptz) as later_id,
 			       min(id) filter (where due_at <= @now::timestamptz) as due_id, min(due_at) as due_at
 			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and m.id > s.last_id order by m.topic, m.id) m
+			where not (@schema@.is_queue(s) and ` + messageWithdrawn + `)
 		) a
 		cross join lateral (values
 			('ready', a.n - a.timed, a.plain_id, null),
 			('ready', a.timed - a.later, a.due_id, a.due_at),
-			('scheduled', a.later, a.later_id, null)) part
+			('scheduled', a.later, a.later_id, null)) part (state, n, first_id, due_at)
 		union all
-		select m.subscription, ` + pendingState + `, count(*), min(m.id), min(greatest(m.due_at, m.published_at))
+		select m.subscription, ` + pendingState + `, false, false, count(*), min(m.id), min(greatest(m.due_at, m.published_at))
 		from (` + lateMessages("true") + `) m
+		where not (` + messageWithdrawn + ` and (select @schema@.is_queue(q) from @schema@.subscriptions q where q.id = m.subscription))
 		group by 1, 2
 	)
-	select subscription, state, n, published_at, greatest(due_at, published_at)
+	select subscription, state, admitted, queued, n, published_at, greatest(due_at, published_at)
 	from tallies
 	cross join lateral (
 		select coalesce((select published_at from @schema@.messages where id = first_id), due_at, @now::timestamptz) as published_at
 		offset 0) first
 	where n > 0
 	union all
-	select 0, '', coalesce(sum((select count(*) from (select from @schema@.messages m where ` + inTopic + ` and ` + inSpan + ` order by m.topic, m.id) m)), 0)::bigint,
+	select 0, '', false, false, coalesce(sum((
+			select count(*) from (select m.id from @schema@.messages m where ` + inTopic + ` and ` + inSpan + ` order by m.topic, m.id) m
+			where not ` + messageWithdrawn + `)), 0)::bigint,
 	       @now::timestamptz, @now::timestamptz
 	from ` + unheardSpans
 
@@ -71,7 +90,7 @@ func (in *Inspection) Tally(ctx context.Context) (tallies map[int32][]Tally, uns
 		t  Tally
 	)
 	tallies = map[int32][]Tally{}
-	_, err = pgx.ForEachRow(in.query(ctx, tallyQuery, pgx.NamedArgs{}), []any{&id, &t.State, &t.Count, &t.FirstPublishedAt, &t.DueSince},
+	_, err = pgx.ForEachRow(in.query(ctx, tallyQuery, pgx.NamedArgs{}), []any{&id, &t.State, &t.Admitted, &t.Queued, &t.Count, &t.FirstPublishedAt, &t.DueSince},
 		func() error {
 			if id == 0 {
 				unsubscribed = t.Count

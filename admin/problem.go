@@ -1,0 +1,72 @@
+package admin
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Problem is something that an operator should know of. It lasts as long as its cause.
+type Problem struct {
+	Kind     ProblemKind `json:"kind"`
+	Severity Severity    `json:"severity"`
+	// Ref is empty if the problem is no subscription's.
+	Ref
+	// Subject is the destination, topic or key that the problem is confined to, if any.
+	Subject string `json:"subject,omitempty"`
+	// Count is the number of messages that it concerns.
+	Count int64 `json:"count"`
+	// AgeSeconds is how long it has lasted, or its oldest message has waited. It is 0 if unknown.
+	AgeSeconds float64 `json:"age_seconds"`
+	// MessageID names a message that shows it, if any, and Error begins that one's last error.
+	MessageID int64  `json:"message_id,omitempty"`
+	Error     string `json:"error,omitempty"`
+	// Text says it in words, which follow the subscription's name: "has 2 dead letters". The wording may change.
+	Text string `json:"text"`
+}
+
+// ProblemKind says what is wrong. Later releases may add kinds.
+type ProblemKind string
+
+// The kinds of problem.
+const (
+	// ProblemNoConsumer is a subscription that is [SubscriptionStats.Unattended].
+	ProblemNoConsumer ProblemKind = "no_consumer"
+	// ProblemDestinationDown is a forwarder's destination, the Subject, that keeps failing.
+	ProblemDestinationDown ProblemKind = "destination_down"
+	// ProblemFailing is a subscription whose runs all fail, or all those of the topic in Subject.
+	ProblemFailing ProblemKind = "failing"
+	// ProblemHanging is a run that has neither ended nor reported progress for long.
+	ProblemHanging ProblemKind = "hanging"
+	// ProblemBlocked is keys that have long waited behind a message that fails or snoozes.
+	// Subject is the one that has waited longest.
+	ProblemBlocked ProblemKind = "blocked"
+	// ProblemDead is dead letters.
+	ProblemDead ProblemKind = "dead"
+	// ProblemLagging is a subscription that works, and is behind.
+	ProblemLagging ProblemKind = "lagging"
+	// ProblemPaused is a paused subscription.
+	ProblemPaused ProblemKind = "paused"
+	// ProblemUnsubscribed is messages that no subscription matches.
+	ProblemUnsubscribed ProblemKind = "unsubscribed"
+)
+
+// Severity says how much a [Problem] matters.
+type Severity string
+
+// The severities, from the worst.
+const (
+	// Critical means that messages are stuck, and that nobody meant them to be.
+	Critical Severity = "critical"
+	// Warning means that messages are late, perhaps on purpose.
+	Warning Severity = "warning"
+	// Notice is worth knowing, and may be as intended.
+	Notice Severity = "notice"
+)
+
+// sortProblems puts the worst first: by severity, and then by the number of messages.
+func sortProblems(problems []Problem) {
+	rank := func(p Problem) int { return slices.Index([]Severity{Critical, Warning, Notice}, p.Severity) }
+	slices.SortStableFunc(problems, func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Count, a.Count))
+	})
+}

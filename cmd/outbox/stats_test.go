@@ -1,0 +1,23 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/admin"
+)
+
+func TestCheckFailsForACriticalProblemOnly(t *testing.T) {
+	o := newStuckOutbox(t)
+	o.Exec(`update outbox.deliveries set state = 'due', due_at = now() + '1 hour', failed_at = now(), last_error = e'503\x1b[2J',
+		waits_for = 'parked until destination "partner" recovers (lasting)' where state = 'dead'`)
+	out := o.exits(exitAttention, "stats --check").stdout
+	assert.Regexp(t, `destination down\n(?s:.*)CRITICAL: .* cannot deliver to destination "partner", and has held 1 message .*\n  Error: 503\\x1b\[2J\n`, out)
+
+	o.prints("subscription pause shop")
+	problems := decoded[admin.Stats](t, o.prints("stats --check --json")).Problems
+	require.NotEmpty(t, problems)
+	assert.Equal(t, []string{"paused", "warning", "shop"}, []string{string(problems[0].Kind), string(problems[0].Severity), problems[0].Group})
+}

@@ -1,0 +1,86 @@
+package dashboard
+
+import (
+	"strconv"
+
+	"github.com/watermill-outbox/outbox/admin"
+)
+
+// concern is a problem as the pages show it. Package admin judges, and this adds the way out.
+type concern struct {
+	admin.Problem
+	// Status names it in a word or two, and Remedy says what to do.
+	Status, Remedy string
+	// Cause leads to the messages in question. Where it is Mendable, they can be mended there.
+	Cause, CauseLabel string
+	Mendable          bool
+	// mend selects those for which the subscription's page offers actions.
+	mend admin.Filter
+}
+
+func concernOf(p admin.Problem) concern {
+	c := concern{Problem: p, Status: "Needs attention", Cause: listLink(admin.Ready, p.Ref), CauseLabel: "See messages"}
+	in := func(state admin.State) admin.Filter {
+		return admin.Filter{State: state, Group: p.Group, Pattern: p.Pattern}
+	}
+	message := link("message", "id", strconv.FormatInt(p.MessageID, 10))
+	switch p.Kind {
+	case admin.ProblemNoConsumer:
+		c.Status, c.Cause = "No consumer", listLink("", p.Ref)
+		c.Remedy = "Start its consumer, or read the log of one that runs. If it was retired or renamed, delete the subscription with the command below."
+	case admin.ProblemDestinationDown:
+		c.Status, c.Cause = "Destination down", listLink(admin.Retrying, p.Ref)
+		c.Remedy = "Mend the destination, or its address or credentials. A running forwarder keeps trying it, and then sends what has waited. No attempts are spent meanwhile."
+	case admin.ProblemFailing:
+		c.Status, c.mend = "Failing", in(admin.Retrying)
+		c.mend.Topic = p.Subject
+		c.Cause = filterLink("messages", c.mend)
+		c.Remedy = "Mend what the error names, then run the waiting messages now. If that takes long, pause the subscription, so that they do not run out of attempts."
+	case admin.ProblemHanging:
+		c.Status, c.Cause, c.CauseLabel = "Hanging", message, "See the message"
+		c.Remedy = "Restart the worker that has the slow run, and give the handler a timeout. A job that rightly takes long can report its progress."
+	case admin.ProblemBlocked:
+		c.Status, c.Cause, c.CauseLabel, c.Mendable = "Blocked", message, "See what blocks it", true
+		c.Remedy = "Mend the cause and run the message in the way now, or discard it. Its key then goes on."
+	case admin.ProblemDead:
+		c.Status, c.Cause, c.CauseLabel, c.Mendable, c.mend = "Dead letters", listLink(admin.Dead, p.Ref), "See dead letters", true, in(admin.Dead)
+		c.Remedy = "Mend the cause and requeue them. Discard those that can never succeed."
+	case admin.ProblemLagging:
+		c.Status, c.Cause = "Behind", listLink("", p.Ref)
+		c.Remedy = "Add workers or raise their concurrency. A key runs one message at a time, so only a faster handler or finer keys help a single one."
+	case admin.ProblemPaused:
+		c.Status = "Paused"
+		c.Remedy = "Resume it. Someone paused it, or a replay, change or deletion is under way or was interrupted."
+	case admin.ProblemUnsubscribed:
+		c.Cause, c.Mendable = listLink(admin.Unsubscribed, admin.Ref{}), true
+	}
+	return c
+}
+
+func concernsOf(problems []admin.Problem) []concern {
+	all := make([]concern, len(problems))
+	for i, p := range problems {
+		all[i] = concernOf(p)
+	}
+	return all
+}
+
+// status is a subscription in a word or two, with the class that gives its tone.
+type status struct{ Text, Tone string }
+
+// statusOf takes the subscription's problems, the worst first.
+func statusOf(sub admin.SubscriptionStats, problems []admin.Problem) status {
+	switch {
+	case sub.Paused:
+		return status{"Paused", string(admin.Warning)}
+	case sub.Unattended:
+		return status{"No consumer", string(admin.Critical)}
+	case len(problems) > 0:
+		return status{concernOf(problems[0]).Status, string(problems[0].Severity)}
+	case sub.Workers > 0:
+		return status{"Working", "done"}
+	case sub.Ready > 0:
+		return status{"Waiting", "ready"}
+	}
+	return status{Text: "Idle"}
+}
