@@ -15,8 +15,20 @@ import (
 // openingOrders are sold at once, so that the dashboard has something to show.
 const openingOrders = 20
 
+// The partner is up for a while, and then down for long enough to show on the overview.
+const (
+	firstUptime = 10 * time.Second
+	outage      = 40 * time.Second
+	uptime      = 80 * time.Second
+)
+
 // liveRun sells orders and serves the dashboard until ctx ends.
 func liveRun(ctx context.Context, db *database, out *log.Logger) error {
+	return liveRunBy(ctx, db, out, time.After)
+}
+
+// liveRunBy is liveRun with the clock by which the partner comes and goes.
+func liveRunBy(ctx context.Context, db *database, out *log.Logger, after func(time.Duration) <-chan time.Time) error {
 	w := newWorld(log.New(io.Discard, "", 0), liveTrouble)
 	return perform(ctx, db, w, func(st stage) error {
 		page, err := dashboard.New(st.admin, dashboard.Config{Name: "demo shop"}, nil)
@@ -28,9 +40,16 @@ func liveRun(ctx context.Context, db *database, out *log.Logger) error {
 		out.Printf("\nThe dashboard is at %s/\n\n", server.URL)
 		out.Print("The partner rejects three events, which become dead letters and block their orders.")
 		out.Print("Requeue one to see its order go on, or pause a subscription to see a backlog grow.")
+		out.Printf("In %.0f s the partner goes down for %.0f s. Watch the overview report that, and clear afterwards.", firstUptime.Seconds(), outage.Seconds())
 		out.Print("Ctrl-C stops the shop and cleans up.\n\n")
 
+		turn := after(firstUptime)
 		for n := 1; ctx.Err() == nil; n++ {
+			select {
+			case <-turn:
+				turn = after(w.turn(out))
+			default:
+			}
 			if _, _, err := st.sell(ctx, n); err != nil && ctx.Err() == nil {
 				return err
 			}
@@ -40,6 +59,17 @@ func liveRun(ctx context.Context, db *database, out *log.Logger) error {
 		}
 		return nil
 	})
+}
+
+// turn takes the partner down or brings it back, and returns for how long.
+func (w *world) turn(out *log.Logger) time.Duration {
+	if w.down.CompareAndSwap(false, true) {
+		out.Print("The partner is down. Its events wait, and spend no attempts. After 15 s that counts as an outage.")
+		return outage
+	}
+	w.down.Store(false)
+	out.Printf("The partner is back, and gets what has waited, in order. Its next outage is in %.0f s.", uptime.Seconds())
+	return uptime
 }
 
 func liveTrouble(id string) int {

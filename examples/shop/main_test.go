@@ -178,3 +178,26 @@ func TestTheLiveDemoHasDeadLettersThatSucceedWhenRequeued(t *testing.T) {
 	require.NoError(t, testdb.Receive(t, done))
 	assert.Equal(t, []string{"public"}, schemas(db))
 }
+
+func TestTheLiveDemoHasAnOutageAndRecovers(t *testing.T) {
+	t.Parallel()
+	db := testdb.Empty(t)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	clock := make(chan time.Time, 1)
+	out, done := start(ctx, db.URL, func(ctx context.Context, db *database, out *log.Logger) error {
+		return liveRunBy(ctx, db, out, func(time.Duration) <-chan time.Time { return clock })
+	})
+	out.await(t, `http://127\.0\.0\.1:\d+/`)
+	parked := `(select count(*) from ` + out.await(t, `shop_demo_\w+`) + `.deliveries where waits_for <> '' and last_error like '%503%')`
+
+	clock <- time.Now()
+	out.await(t, "The partner is down")
+	db.Await(`select ` + parked + ` > 0`)
+	clock <- time.Now()
+	out.await(t, "The partner is back")
+	db.Await(`select ` + parked + ` = 0`)
+
+	interrupt()
+	require.NoError(t, testdb.Receive(t, done))
+}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/watermill-outbox/outbox/forwarder/webhook"
 )
@@ -20,6 +21,8 @@ type world struct {
 	log *log.Logger
 	// trouble gives the status with which the partner answers the first try of an event.
 	trouble func(id string) int
+	// down makes the partner refuse everything.
+	down atomic.Bool
 
 	mu       sync.Mutex
 	tried    map[string]bool
@@ -51,6 +54,10 @@ func (w *world) mailReceipt(o order) error {
 
 // ServeHTTP is the partner's endpoint, behind the check of the signature.
 func (w *world) ServeHTTP(reply http.ResponseWriter, r *http.Request) {
+	if w.down.Load() {
+		http.Error(reply, "the partner is down for maintenance", http.StatusServiceUnavailable)
+		return
+	}
 	body, _ := io.ReadAll(r.Body) // the verifier has it in memory
 	event, err := webhook.Decode(body)
 	if err != nil {
