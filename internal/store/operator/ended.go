@@ -50,8 +50,11 @@ func (q Search) requested() []string {
 	if q.Group != "" && q.Group != store.JobGroup {
 		return nil
 	}
-	where := conditions{}.with(q.Outcome != "", `r.outcome = @outcome::text`).with(q.Error != "", `exists (
-		select from @schema@.deliveries d where d.message_id = r.message_id and `+q.errorIn("d.last_error")+`)`)
+	where := conditions{}.
+		with(q.Outcome != "", `r.outcome = @outcome::text`).
+		with(q.Pattern != "", `r.queue = @pattern::text`).
+		with(q.Topic != "", `r.queue = any (array(select @schema@.queue_of(topic) from topics))`).
+		with(q.Error != "", `exists (select from @schema@.deliveries d where d.message_id = r.message_id and `+q.errorIn("d.last_error")+`)`)
 	return []string{q.endedAmong("cancels", where, `s.id = any (`+queues+`)`)}
 }
 
