@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"time"
@@ -23,6 +24,12 @@ const (
 	// suspended machine oversleep.
 	maxTickWait = time.Minute
 	tickTimeout = 30 * time.Second
+	// firstNotice is how soon a starting worker says that it keeps a schedule.
+	firstNotice = 250 * time.Millisecond
+	// renewNotice is the age at which a notice is posted again, if no tick has done that.
+	renewNotice = store.NoticeLife - 2*maxTickWait
+	// resignTimeout is all that a shutdown waits for the sake of a notice.
+	resignTimeout = 500 * time.Millisecond
 )
 
 // clock enqueues a schedule's ticks for one run of a worker.
@@ -34,10 +41,17 @@ type clock struct {
 	// began is the database's time at the first look. Earlier ticks fell in a downtime.
 	began  time.Time
 	status problem.Latest
+	// keeper is this clock's name in a notice, or "" until it keeps the schedule. announced is set
+	// once it has posted one under that name.
+	keeper    string
+	announced bool
 }
 
 // keep enqueues ticks, the first after wait, until ctx ends.
 func (c *clock) keep(ctx context.Context, wait time.Duration) {
+	c.keeper = rand.Text()
+	defer c.resign(ctx)
+	wait = min(wait, firstNotice)
 	for failures := 0; ; {
 		select {
 		case <-time.After(wait):
@@ -69,12 +83,45 @@ func (c *clock) advance(ctx context.Context) (time.Duration, error) {
 	read := time.Now()
 	tick := c.firstOwed(state)
 	if !tick.After(state.Now) {
-		if err := c.take(ctx, tick); err != nil {
+		if err := c.take(ctx, tick, c.notice(state.Now, c.ticks.Next(tick))); err != nil {
 			return 0, fmt.Errorf("schedule %q: enqueue the tick of %s: %w", c.name, tick.Format(time.RFC3339), err)
 		}
 		tick = c.ticks.Next(tick)
+	} else {
+		c.announce(ctx, state, tick)
 	}
 	return min(tick.Sub(state.Now), maxTickWait) - time.Since(read), nil
+}
+
+func (c *clock) notice(now, next time.Time) store.Notice {
+	notice := store.Notice{Topic: c.spec.topic(), Cron: c.ticks.String(), Zone: c.ticks.Zone(), Next: next.Unix()}
+	if c.keeper != "" {
+		notice.Keeper, notice.KeptAt = c.keeper, now.Unix()
+	}
+	return notice
+}
+
+// announce posts a notice between ticks, unless the stored one says the same and is recent. A failure
+// must delay no tick, so it is left to the next look.
+func (c *clock) announce(ctx context.Context, state store.Schedule, next time.Time) {
+	notice, stored := c.notice(state.Now, next), state.Notice
+	current := state.Fingerprint == c.fingerprint && stored.Topic == notice.Topic && stored.Next == notice.Next
+	if current && (c.keeper == "" || (c.announced && state.Now.Sub(time.Unix(stored.KeptAt, 0)) < renewNotice)) {
+		return
+	}
+	err := c.guest.Use(ctx, tickTimeout, func(ctx context.Context, pool *pgxpool.Pool) error {
+		return c.worker.store.PostNotice(ctx, pool, c.name, c.fingerprint, notice)
+	})
+	c.announced = err == nil && c.keeper != ""
+}
+
+// resign takes back this clock's promise. If that fails, the notice runs out by itself.
+func (c *clock) resign(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTimeout)
+	defer cancel()
+	_ = c.guest.Use(ctx, resignTimeout, func(ctx context.Context, pool *pgxpool.Pool) error {
+		return c.worker.store.ResignSchedule(ctx, pool, c.name, c.keeper)
+	})
 }
 
 // read returns the schedule's state, with this worker's expression in force. While workers with
@@ -113,7 +160,7 @@ func (c *clock) firstOwed(state store.Schedule) time.Time {
 
 // take spends a tick. If its job is refused before any SQL, a retry would be too, so the tick goes
 // without one.
-func (c *clock) take(ctx context.Context, tick time.Time) error {
+func (c *clock) take(ctx context.Context, tick time.Time, notice store.Notice) error {
 	// Users' code may be slow, so it runs before a connection is taken.
 	var enqueue enqueueFunc
 	broken := handling.Recover(func() error {
@@ -122,7 +169,7 @@ func (c *clock) take(ctx context.Context, tick time.Time) error {
 	})
 	var failure error
 	err := c.guest.Use(ctx, tickTimeout, func(ctx context.Context, pool *pgxpool.Pool) error {
-		return c.worker.store.TakeTick(ctx, pool, c.name, tick, func(tx pgx.Tx) {
+		return c.worker.store.TakeTick(ctx, pool, c.name, tick, notice, func(tx pgx.Tx) {
 			if failure = broken; failure == nil {
 				failure = handling.Recover(func() error { return enqueue(ctx, c.worker.pub.InTx(tx)) })
 			}
