@@ -1,14 +1,16 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"net/http"
-	"net/url"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // action is a change to the outbox. A GET of its address asks for confirmation, and a
@@ -17,26 +19,37 @@ type action struct {
 	Name        string // its page
 	Verb, Past  string
 	Consequence string
-	// Destructive actions refuse to touch more messages than were confirmed.
 	Destructive bool
 
-	// An action has either noun and mend, for messages, or set, for a subscription.
-	noun string
-	mend func(*admin.Admin, context.Context, admin.Filter, admin.Options) (int64, error)
-	set  func(*admin.Admin, context.Context, admin.Ref) (admin.Subscription, error)
+	// An action on messages has noun, states and mend. Blocked comes first among the states, so
+	// that a key is freed only after the rest of it is gone.
+	noun     string
+	states   []admin.State
+	jobsOnly bool
+	mend     func(*admin.Admin, context.Context, admin.Filter, admin.Options) (int64, error)
+	// An action on a subscription has set.
+	set func(*admin.Admin, context.Context, admin.Ref) (admin.Subscription, error)
 }
 
 var (
 	requeue = action{
 		Name: "requeue", Verb: "Requeue", Past: "Requeued", noun: "dead letter", mend: (*admin.Admin).Requeue,
+		states:      []admin.State{admin.Dead},
 		Consequence: "A requeued message gets a full set of attempts. If it blocks its key, it runs first, and the rest follow in order.",
 	}
 	discard = action{
 		Name: "discard", Verb: "Discard", Past: "Discarded", noun: "message", mend: (*admin.Admin).Discard, Destructive: true,
+		states:      []admin.State{admin.Blocked, admin.Ready, admin.Scheduled, admin.Retrying, admin.Dead},
 		Consequence: "The subscription never handles a discarded message, and its key moves on without it. Other subscriptions keep their copy.",
+	}
+	cancelJob = action{
+		Name: "cancel", Verb: "Cancel", Past: "Cancelled", noun: "job", mend: (*admin.Admin).Cancel, Destructive: true, jobsOnly: true,
+		states:      []admin.State{admin.Blocked, admin.Ready, admin.Scheduled, admin.Retrying, admin.Dead, admin.InFlight, admin.Unsubscribed},
+		Consequence: "A cancelled job never runs again, and frees its keys. One that is running is told to stop, and succeeds only if it has already committed.",
 	}
 	runNow = action{
 		Name: "run-now", Verb: "Run", Past: "Ended the wait of", noun: "waiting message", mend: (*admin.Admin).RunNow,
+		states:      []admin.State{admin.Scheduled, admin.Retrying},
 		Consequence: "The delay or backoff ends now. A message still waits for the earlier ones of its key.",
 	}
 	pause = action{
@@ -47,117 +60,80 @@ var (
 		Name: "resume", Verb: "Resume", Past: "Resumed", set: (*admin.Admin).Resume,
 		Consequence: "Workers take up the backlog where they left off.",
 	}
-	actions = map[string]action{requeue.Name: requeue, discard.Name: discard, runNow.Name: runNow, pause.Name: pause, resume.Name: resume}
+	actions = map[string]action{
+		requeue.Name: requeue, discard.Name: discard, cancelJob.Name: cancelJob, runNow.Name: runNow, pause.Name: pause, resume.Name: resume,
+	}
 )
 
-var confirmPage = parsePage("confirm")
+func isJob(topic string) bool { return strings.HasPrefix(topic, wire.JobPrefix) }
 
-func (h *Handler) act(w http.ResponseWriter, r *http.Request, a action, query url.Values) error {
-	if h.config.ReadOnly {
-		return refuse(http.StatusForbidden, "this dashboard is read-only")
+func isQueue(ref admin.Ref) bool { return ref.Group == store.JobGroup && isJob(ref.Pattern) }
+
+// searches splits a filter into one for each state that it allows and the action applies to.
+func (a action) searches(filter admin.Filter) (all []admin.Filter) {
+	if a.jobsOnly {
+		filter.Topic = cmp.Or(filter.Topic, wire.JobPrefix+"*")
 	}
-	if err := h.origins.Check(r); err != nil {
-		return refuse(http.StatusForbidden, "the action came from another site, and was refused")
+	for _, state := range a.states {
+		search := filter
+		search.State = cmp.Or(filter.State, state)
+		if search.State == state && (state != admin.Unsubscribed || (isJob(filter.Topic) && filter.Group+filter.Pattern == "")) {
+			all = append(all, search)
+		}
 	}
-	filter := filterFrom(query)
-	id, err := integer(query, "id")
-	if err != nil {
-		return err
-	}
-	if id != 0 {
-		filter.IDs = []int64{id}
-	}
-	if r.Method != http.MethodPost {
-		return h.confirm(w, r, a, filter, query)
-	}
-	changed, err := h.perform(r.Context(), a, filter, query)
-	h.monitor.stale.Store(true)
-	if err != nil && changed > 0 {
-		return fmt.Errorf("%s, then stopped: %w", a.report(changed), err)
-	}
-	if err != nil {
-		return err
-	}
-	page, back := returnTo(query)
-	back.Set("done", a.Name)
-	back.Set("changed", strconv.FormatInt(changed, 10))
-	return redirect(w, page+"?"+back.Encode())
+	return all
 }
 
-func (h *Handler) confirm(w http.ResponseWriter, r *http.Request, a action, filter admin.Filter, query url.Values) (err error) {
-	data := struct {
-		frame
-		Action action
-		Filter admin.Filter
-		// Submit is "" if there is nothing to confirm.
-		Submit, Cancel string
-	}{frame: h.frame(r, a.Verb+" this subscription?", ""), Action: a, Filter: filter, Cancel: address(returnTo(query))}
-	count := int64(1)
-	if a.mend != nil {
-		if count, err = a.mend(h.admin, r.Context(), filter, admin.Options{DryRun: true}); err != nil {
+// count finds what the action would change.
+func (a action) count(ctx context.Context, adm *admin.Admin, filter admin.Filter) (s selection, err error) {
+	for _, search := range a.searches(filter) {
+		found := map[admin.Ref]idSet{}
+		err := adm.Select(ctx, search, func(ref admin.Ref, matches []admin.Match) error {
+			if a.jobsOnly && !isQueue(ref) && search.State != admin.Unsubscribed {
+				return nil
+			}
+			for _, m := range matches {
+				found[ref] = append(found[ref], m.ID)
+				s.LastFailure = slices.MaxFunc([]time.Time{s.LastFailure, m.FailedAt}, time.Time.Compare)
+			}
+			return nil
+		})
+		if err != nil {
+			return s, err
+		}
+		for ref, ids := range found {
+			// A message that is admitted during the walk is met twice.
+			slices.Sort(ids)
+			s.Parts = append(s.Parts, part{ref, search.State, slices.Compact(ids)})
+		}
+	}
+	slices.SortFunc(s.Parts, func(a, b part) int {
+		return cmp.Or(cmp.Compare(b.Count(), a.Count()), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Pattern, b.Pattern))
+	})
+	return s, nil
+}
+
+// apply changes those of the counted messages that are still as they were, and returns how many.
+func (a action) apply(ctx context.Context, adm *admin.Admin, filter admin.Filter, s selection, by string) (changed int64, err error) {
+	for _, search := range a.searches(filter) {
+		counted := s.in(search.State)
+		if len(counted) == 0 {
+			continue
+		}
+		err := adm.Select(ctx, search, func(ref admin.Ref, matches []admin.Match) error {
+			ids := s.unchanged(counted[ref], matches)
+			if len(ids) == 0 {
+				return nil
+			}
+			n, err := a.mend(adm, ctx, admin.Filter{IDs: ids, State: search.State, Group: ref.Group, Pattern: ref.Pattern}, admin.Options{By: by})
+			changed += n
 			return err
-		}
-		data.Title = a.Verb + " " + plural(count, a.noun) + "?"
-	}
-	if count == 0 {
-		data.Title = "Nothing to " + strings.ToLower(a.Verb)
-	} else {
-		query.Set("confirmed", strconv.FormatInt(count, 10))
-		data.Submit = address(a.Name, query)
-	}
-	return render(w, http.StatusOK, confirmPage, data)
-}
-
-func (h *Handler) perform(ctx context.Context, a action, filter admin.Filter, query url.Values) (int64, error) {
-	if a.set != nil {
-		_, err := a.set(h.admin, ctx, admin.Ref{Group: filter.Group, Pattern: filter.Pattern})
-		return 0, err
-	}
-	if a.Destructive {
-		confirmed, err := integer(query, "confirmed")
+		})
 		if err != nil {
-			return 0, err
-		}
-		count, err := a.mend(h.admin, ctx, filter, admin.Options{DryRun: true})
-		if err != nil {
-			return 0, err
-		}
-		if count > confirmed {
-			return 0, refuse(http.StatusConflict, "you confirmed %s, and the selection now has %s, so nothing was changed",
-				plural(confirmed, a.noun), number(count))
+			return changed, err
 		}
 	}
-	return a.mend(h.admin, ctx, filter, admin.Options{})
-}
-
-// returnTo reads the page from which an action was started. It is always one of ours.
-func returnTo(query url.Values) (page string, params url.Values) {
-	page, rest, _ := strings.Cut(strings.TrimPrefix(query.Get("back"), "./"), "?")
-	params, err := url.ParseQuery(rest)
-	if _, ours := routes[page]; err != nil || !ours {
-		return "", url.Values{}
-	}
-	return page, params
-}
-
-func (a action) report(changed int64) string {
-	switch {
-	case a.set != nil:
-		return a.Past + " the subscription"
-	case changed == 0:
-		return "Nothing was changed: the messages had already moved on"
-	}
-	return a.Past + " " + plural(changed, a.noun)
-}
-
-// notice reports the action that a page's address names. No text comes from the address.
-func notice(query url.Values) string {
-	a, ok := actions[query.Get("done")]
-	changed, err := strconv.ParseInt(query.Get("changed"), 10, 64)
-	if !ok || err != nil || changed < 0 {
-		return ""
-	}
-	return a.report(changed) + "."
+	return changed, nil
 }
 
 // button leads to an action's confirmation.
@@ -166,33 +142,44 @@ type button struct {
 	Destructive bool
 }
 
-// buttons offers the actions that suit the filter's state. The state stays in the link, so
-// a message that has left it since the page was drawn is not touched.
-func (f frame) buttons(filter admin.Filter, id, suffix string) []button {
-	var all []button
-	add := func(a action, label string) {
-		all = append(all, button{label, filterLink(a.Name, filter, "id", id, "back", f.Here), a.Destructive})
-	}
-	switch state := filter.State; {
+// button keeps the filter's state in its link, so a message that has left it since the page was
+// drawn is not counted.
+func (f frame) button(a action, label string, filter admin.Filter, id string) button {
+	return button{label, filterLink(a.Name, filter, "id", id, "back", f.Here), a.Destructive}
+}
+
+// bulkButtons offers the actions on all that a list has found.
+func (f frame) bulkButtons(filter admin.Filter) (all []button) {
+	switch {
 	case f.ReadOnly:
-	case state == admin.Dead:
-		add(requeue, "Requeue"+suffix)
-		add(discard, "Discard"+suffix)
-	case state == admin.Retrying || state == admin.Scheduled:
-		add(runNow, "Run"+suffix+" now")
-		fallthrough
-	case state == admin.Ready || state == admin.Blocked:
-		// Healthy messages are discarded in bulk only from the command line.
-		if id != "" {
-			add(discard, "Discard")
-		}
+		return nil
+	case filter.State == admin.Dead:
+		return []button{f.button(requeue, "Requeue all", filter, ""), f.button(discard, "Discard all", filter, "")}
+	case slices.Contains(runNow.states, filter.State):
+		all = append(all, f.button(runNow, "Run all now", filter, ""))
+	}
+	// Healthy events are discarded in bulk only from the command line.
+	onlyJobs := filter.Group == store.JobGroup || (filter.Group == "" && isJob(filter.Topic))
+	if onlyJobs && slices.Contains(cancelJob.states, filter.State) {
+		all = append(all, f.button(cancelJob, "Cancel all", filter, ""))
 	}
 	return all
 }
 
-func (f frame) bulkButtons(filter admin.Filter) []button { return f.buttons(filter, "", " all") }
-
-// DeliveryButtons offers the actions on one message in one subscription.
-func (f frame) DeliveryButtons(id int64, d admin.Delivery) []button {
-	return f.buttons(admin.Filter{State: d.State, Group: d.Group, Pattern: d.Pattern}, strconv.FormatInt(id, 10), "")
+// DeliveryButtons offers the actions on one message in one subscription. For a job whose queue has
+// had no worker, d has only the state Unsubscribed.
+func (f frame) DeliveryButtons(id int64, d admin.Delivery) (all []button) {
+	offer := func(a action, label string) {
+		if !f.ReadOnly && slices.Contains(a.states, d.State) {
+			all = append(all, f.button(a, label, admin.Filter{State: d.State, Group: d.Group, Pattern: d.Pattern}, strconv.FormatInt(id, 10)))
+		}
+	}
+	offer(requeue, "Requeue")
+	offer(runNow, "Run now")
+	if d.State == admin.Dead || (!isQueue(d.Ref) && d.State != admin.Unsubscribed) {
+		offer(discard, "Discard")
+	} else {
+		offer(cancelJob, "Cancel job")
+	}
+	return all
 }

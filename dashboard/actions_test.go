@@ -1,9 +1,12 @@
 package dashboard_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,26 +31,6 @@ func TestDiscardFreesTheKeyInOneSubscription(t *testing.T) {
 	assert.Contains(t, s.submit(confirmation).text(), "Nothing was changed")
 }
 
-func TestBulkActionsKeepToTheFilterAndTheCount(t *testing.T) {
-	t.Parallel()
-	s := newShop(t, dashboard.Config{})
-	s.Jam()
-	s.Publish("mail", "", "first", "timeout")
-	s.AwaitDead(2)
-	confirmation := s.get(s.get("messages?state=dead&error=timeout").link("Discard all"))
-	require.Contains(t, confirmation.text(), "Discard 1 message?")
-
-	s.Publish("mail", "", "second", "timeout")
-	s.AwaitDead(3)
-	refused := s.request(http.MethodPost, confirmation.find(`method="post" action="([^"]+)"`))
-	assert.Equal(t, http.StatusConflict, refused.Code)
-	assert.Contains(t, refused.text(), "You confirmed 1 message, and the selection now has 2")
-
-	s.Mended.Store(true)
-	assert.Contains(t, s.submit(s.get(s.get("messages?state=dead&error=timeout").link("Requeue all"))).text(), "Requeued 2 dead letters.")
-	assert.Equal(t, "1", s.get("messages?state=dead").ids())
-}
-
 func TestRunNow(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{})
@@ -69,13 +52,13 @@ func TestCrossSiteRequestsAreRefused(t *testing.T) {
 		assert.Equal(t, http.StatusForbidden, s.request(http.MethodPost, "pause?group=billing", headers...).Code, headers)
 	}
 	for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodPut} {
-		s.request(method, "pause?group=billing&confirmed=1")
+		s.request(method, "pause?group=billing")
 	}
 	require.False(t, paused())
 
 	for _, back := range []string{"https://other.example/", "//other.example", "../../logout", "discard?state=dead"} {
 		got := s.request(http.MethodPost, "pause?group=billing&back="+url.QueryEscape(back), "Origin", "http://proxy.example")
-		assert.Equal(t, "./?changed=0&done=pause", got.Header().Get("Location"))
+		assert.Regexp(t, `^\./\?at=\d+&changed=0&done=pause&left=0$`, got.Header().Get("Location"))
 	}
 	assert.True(t, paused())
 }
@@ -89,8 +72,33 @@ func TestReadOnly(t *testing.T) {
 		assert.Contains(t, got.text(), "card declined")
 		assert.NotContains(t, got.Body.String(), "data-confirm", address)
 	}
-	for _, action := range []string{"requeue", "discard", "run-now", "pause", "resume"} {
-		assert.Equal(t, http.StatusForbidden, s.request(http.MethodPost, action+"?group=billing&confirmed=9").Code, action)
+	for _, action := range []string{"requeue", "discard", "cancel", "run-now", "pause", "resume"} {
+		assert.Equal(t, http.StatusForbidden, s.request(http.MethodPost, action+"?group=billing").Code, action)
 	}
 	assert.Equal(t, "1", s.get("messages?state=dead").ids())
+}
+
+func TestAnOldAddressReportsNothing(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, dashboard.Config{})
+	s.subscribe("billing", "*")
+	landing := s.answer(s.get("pause?group=billing")).Header().Get("Location")
+	require.Contains(t, s.get(landing).text(), "Paused the subscription.")
+	old := regexp.MustCompile(`at=\d+`).ReplaceAllString(landing, fmt.Sprint("at=", time.Now().Add(-2*time.Minute).Unix()))
+	assert.NotContains(t, s.get(old).text(), "Paused the subscription.")
+}
+
+func TestErrorsAndActionsLeadBack(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, dashboard.Config{})
+	s.subscribe("billing", "*")
+	const list = "messages?cursor=9&state=dead"
+	from := []string{"Referer", "https://ops.example/outbox/" + list}
+	assert.Equal(t, "./"+list, s.request(http.MethodGet, "message?id=7", from...).link("Back"))
+	assert.Equal(t, "./"+list, s.request(http.MethodPost, "pause?group=gone&back="+url.QueryEscape(list)).link("Back"))
+	assert.Equal(t, "./", s.request(http.MethodGet, "message?id=7", "Referer", "https://ops.example/message?id=7").link("Back"))
+
+	question := s.request(http.MethodGet, "pause?group=billing", from...)
+	assert.Equal(t, "./"+list, question.link("Cancel"))
+	assert.Regexp(t, `^\./messages\?.*cursor=9.*state=dead`, s.answer(question).Header().Get("Location"))
 }

@@ -1,5 +1,5 @@
 // Package dashboard is a web page for operating an outbox: an overview, a message
-// browser, and the actions that mend a stuck key.
+// browser, the state of jobs, and the actions that mend a stuck key.
 //
 // It authenticates nobody. Put it behind your own middleware, or run "outbox ui".
 package dashboard
@@ -31,13 +31,18 @@ type Config struct {
 	// ReadOnly hides and refuses every action. Payloads stay visible.
 	ReadOnly bool
 
-	// RefreshInterval is how often an open overview updates. Viewers share the queries,
+	// RefreshInterval is how often a page with live figures updates. Viewers share the queries,
 	// and with no viewer there are none. The default is 2s, the minimum 100ms.
 	RefreshInterval time.Duration
 
 	// TrustedOrigins may post actions although they are not the request's host, such as
 	// "http://ops.internal". Only plain HTTP through a proxy that rewrites Host needs it.
 	TrustedOrigins []string
+
+	// Operator names who sent a request, for the history of the messages that it requeues,
+	// discards or cancels. The default is the request's basic-auth user, which the Handler does not
+	// verify. "" is nobody, and a name is cut at 255 bytes.
+	Operator func(*http.Request) string
 }
 
 // Handler serves the dashboard. It runs nothing between requests, and needs no closing.
@@ -85,6 +90,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Referrer-Policy", "same-origin")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")
+	ctx, stop := h.watch(r.Context())
+	defer stop()
+	r = r.WithContext(ctx)
 	if err := h.route(w, r); err != nil {
 		h.fail(w, r, err)
 	}
@@ -125,7 +133,7 @@ var routes = map[string]func(*Handler, http.ResponseWriter, *http.Request, url.V
 // redirect sends the browser to a page of the dashboard. http.Redirect would make the
 // address absolute, from a path that may have lost its prefix.
 func redirect(w http.ResponseWriter, page string) error {
-	w.Header().Set("Location", "./"+page)
+	w.Header().Set("Location", "./"+strings.TrimPrefix(page, "./"))
 	w.WriteHeader(http.StatusSeeOther)
 	return nil
 }

@@ -27,6 +27,8 @@ var functions = template.FuncMap{
 	"label":    label,
 	"link":     link,
 	"states":   admin.States,
+	"outcomes": admin.Outcomes,
+	"ended":    func(o admin.Outcome) string { return label(admin.State(o)) },
 	"preview":  preview,
 }
 

@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"html"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -32,7 +33,11 @@ type page struct {
 
 // request sends a request for a relative address, with pairs of header names and values.
 func (s *shop) request(method, address string, headers ...string) page {
-	r := httptest.NewRequestWithContext(s.t.Context(), method, "/"+strings.TrimPrefix(address, "./"), nil)
+	return s.send(method, address, nil, headers...)
+}
+
+func (s *shop) send(method, address string, body io.Reader, headers ...string) page {
+	r := httptest.NewRequestWithContext(s.t.Context(), method, "/"+strings.TrimPrefix(address, "./"), body)
 	for i := 0; i < len(headers); i += 2 {
 		r.Header.Set(headers[i], headers[i+1])
 	}
@@ -43,10 +48,23 @@ func (s *shop) request(method, address string, headers ...string) page {
 
 func (s *shop) get(address string) page { return s.request(http.MethodGet, address) }
 
-// submit posts a confirmation's form, and follows the redirect.
-func (s *shop) submit(confirmation page) page {
+var hiddenField = regexp.MustCompile(`type="hidden" name="(\w+)" value="([\w-]+)"`)
+
+// answer posts a confirmation's form.
+func (s *shop) answer(confirmation page, headers ...string) page {
 	s.t.Helper()
-	done := s.request(http.MethodPost, confirmation.find(`method="post" action="([^"]+)"`))
+	var body string
+	if field := hiddenField.FindStringSubmatch(confirmation.Body.String()); field != nil {
+		body = field[1] + "=" + field[2]
+	}
+	return s.send(http.MethodPost, confirmation.find(`method="post" action="([^"]+)"`), strings.NewReader(body),
+		append(headers, "Content-Type", "application/x-www-form-urlencoded")...)
+}
+
+// submit answers a confirmation, and follows the redirect.
+func (s *shop) submit(confirmation page, headers ...string) page {
+	s.t.Helper()
+	done := s.answer(confirmation, headers...)
 	require.Equal(s.t, http.StatusSeeOther, done.Code, done.text())
 	return s.get(done.Header().Get("Location"))
 }

@@ -54,7 +54,7 @@ type frame struct {
 	// Section is the entry of the navigation that is marked.
 	Section string
 	// Notice reports the action that led here.
-	Notice string
+	Notice *notice
 	// Here is this page's address, to which an action returns.
 	Here string
 	// Live makes the page reload itself in place.
@@ -62,13 +62,14 @@ type frame struct {
 }
 
 func (h *Handler) frame(r *http.Request, title, section string) frame {
+	return frame{Config: h.config, Title: title, Section: section, Notice: noticeIn(r.URL.Query(), time.Now()), Here: here(r)}
+}
+
+func here(r *http.Request) string {
 	_, name := path.Split(r.URL.Path)
 	query := r.URL.Query()
-	f := frame{Config: h.config, Title: title, Section: section, Notice: notice(query)}
-	query.Del("done")
-	query.Del("changed")
-	f.Here = address(name, query)
-	return f
+	dropReport(query)
+	return address(name, query)
 }
 
 // render writes nothing unless the whole page can be made.
@@ -102,10 +103,19 @@ type problem struct {
 }
 
 // adminPrefix is the start of an error that names the call, which the page makes plain.
-var adminPrefix = regexp.MustCompile(`^admin: [a-z ]+: `)
+var adminPrefix = regexp.MustCompile(`(^|: )admin: [a-z ]+: `)
+
+// explain gives the reason in place of an error that says only that the watchdog ended the request.
+func explain(r *http.Request, err error) error {
+	if cause, ok := errors.AsType[silence](context.Cause(r.Context())); ok && !errors.Is(err, cause) {
+		return cause
+	}
+	return err
+}
 
 func (h *Handler) problem(r *http.Request, err error) *problem {
-	p := &problem{Status: http.StatusServiceUnavailable, Heading: "The outbox did not answer", Text: adminPrefix.ReplaceAllString(err.Error(), "")}
+	err = explain(r, err)
+	p := &problem{Status: http.StatusServiceUnavailable, Heading: "The outbox did not answer", Text: adminPrefix.ReplaceAllString(err.Error(), "$1")}
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		p.Status, p.Heading = refused.status, http.StatusText(refused.status)
 		p.Heading = p.Heading[:1] + strings.ToLower(p.Heading[1:])
@@ -120,7 +130,10 @@ func (h *Handler) problem(r *http.Request, err error) *problem {
 		p.Status, p.Heading = http.StatusConflict, "Conflict"
 	case errors.Is(err, admin.ErrTimeout):
 		p.Status, p.Heading = http.StatusGatewayTimeout, "The search took too long"
-	case !errors.Is(r.Context().Err(), context.Canceled):
+	case !errors.Is(context.Cause(r.Context()), context.Canceled):
+		if r.Method == http.MethodPost {
+			p.Text += ". The change may still take effect, so look before you repeat it"
+		}
 		h.logger.Error("Cannot serve the dashboard", err, watermill.LogFields{"path": r.URL.EscapedPath()})
 	}
 	return p
@@ -133,7 +146,10 @@ func (h *Handler) fail(w http.ResponseWriter, r *http.Request, err error) {
 	data := struct {
 		frame
 		Problem *problem
-	}{h.frame(r, p.Heading, ""), p}
+		Back    string
+		// Retry is set if the same request may work later.
+		Retry bool
+	}{h.frame(r, p.Heading, ""), p, address(returnTo(r)), r.Method != http.MethodPost && p.Status >= http.StatusInternalServerError}
 	if err := render(w, p.Status, errorPage, data); err != nil {
 		http.Error(w, p.Heading, p.Status)
 	}

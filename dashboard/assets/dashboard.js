@@ -1,5 +1,5 @@
-// Every page works without this script. It adds live updates, confirmation in a dialog
-// and the search shortcut.
+// Every page works without this script. It adds live updates, confirmation in a dialog,
+// a return to the same place after an action, and the search shortcut.
 "use strict";
 
 const main = document.getElementById("main");
@@ -49,20 +49,31 @@ function morph(node, wanted) {
   }
 }
 
-async function refresh() {
-  let problem = "";
-  try {
-    const { ok, page } = await load(location.href);
-    const fresh = page.getElementById("main");
-    if (fresh && (ok || document.getElementById("problem"))) morph(main, fresh);
-    else problem = page.getElementById("problem")?.textContent ?? "The server sent another page. Reload to see it.";
-  } catch {
-    problem = "The dashboard's server cannot be reached.";
-  }
+function warn(problem) {
   const text = problem && `These figures are out of date. ${problem}`;
   if (stale.textContent !== text) stale.textContent = text;
   stale.hidden = !problem;
   document.body.classList.toggle("stale", !stale.hidden);
+  if (problem) dropNotice();
+}
+
+// The server itself reports a frozen database, and sooner than this. The timer is for a server
+// or a network that hangs. It gives up on nothing, since the answer may only be slow.
+const patience = 5000;
+
+async function refresh() {
+  const slow = setTimeout(() => stale.hidden && warn("The dashboard's server, or its database, is not answering."), patience);
+  let problem = "";
+  try {
+    const { ok, page } = await load(location.href);
+    const fresh = page.getElementById("main");
+    if (fresh?.dataset.refresh && (ok || document.getElementById("problem"))) morph(main, fresh);
+    else problem = page.querySelector("#problem, #reason")?.textContent ?? "The server sent another page. Reload to see it.";
+  } catch {
+    problem = "The dashboard's server cannot be reached.";
+  }
+  clearTimeout(slow);
+  warn(problem);
 }
 
 // A hidden tab looks only often enough to keep its chart whole.
@@ -77,47 +88,97 @@ async function keepFresh() {
   }
 }
 
+// The link that opened the dialog.
+let asker = null;
+
 async function askToConfirm(link) {
+  dropNotice();
   link.setAttribute("aria-busy", "true");
   const prompt = await load(link.href).then(({ page }) => page.getElementById("prompt"), () => null);
   link.removeAttribute("aria-busy");
   if (!prompt) return location.assign(link.href);
+  asker = link;
   dialog.replaceChildren(prompt);
   dialog.showModal();
 }
 
+// Once an answer has been sent, nothing can take it back, and nothing may seem to.
+let answered = false;
+
+function setAnswered(value) {
+  answered = value;
+  for (const button of document.querySelectorAll("#prompt button")) button.disabled = value;
+  for (const link of document.querySelectorAll("[data-cancel]")) {
+    link.ariaDisabled = value ? "true" : null;
+  }
+}
+
 document.addEventListener("click", (event) => {
+  const cancel = event.target.closest("[data-cancel]");
+  if (answered && (cancel || event.target === dialog)) return event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   const link = event.target.closest("a[data-confirm]");
   if (link) {
     event.preventDefault();
     if (!link.hasAttribute("aria-busy")) askToConfirm(link);
-  } else if (event.target === dialog || (dialog.open && event.target.closest("[data-cancel]"))) {
+  } else if (event.target === dialog || (dialog.open && cancel)) {
     event.preventDefault();
     dialog.close();
   }
 });
 
+dialog.addEventListener("cancel", (event) => answered && event.preventDefault());
+
 document.addEventListener("submit", (event) => {
-  if (event.target.method === "post" && event.submitter) event.submitter.disabled = true;
+  if (event.target.method !== "post") return;
+  setAnswered(true);
+  if (dialog.open) keepPlace();
 });
 
-// Going back must not bring back an answered question.
-addEventListener("pagehide", () => dialog.close());
+// Going back must not bring back an answered question, or an old report.
+addEventListener("pagehide", () => {
+  setAnswered(false);
+  dialog.close();
+  dropNotice();
+});
 
 document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && answered) event.preventDefault();
   if (event.key === "/" && !event.ctrlKey && !event.metaKey && !dialog.open && !event.target.closest("input")) {
     event.preventDefault();
     document.getElementById("find").focus();
   }
 });
 
-// A reload must not report the same action again.
-if (document.getElementById("notice")) {
-  const url = new URL(document.URL);
-  url.searchParams.delete("done");
-  url.searchParams.delete("changed");
-  history.replaceState(null, "", url.pathname + url.search);
+function dropNotice() {
+  document.getElementById("notice")?.remove();
+}
+
+// An action ends in a new load of the page from which it began. These two carry the scrolling and
+// the focus across. The row is found by its key, since the action may move it or change its buttons.
+function keepPlace() {
+  const row = asker.closest("[data-key]");
+  const place = { page: location.pathname, scroll: scrollY, key: row?.dataset.key, top: row?.getBoundingClientRect().top };
+  sessionStorage.setItem("outbox-place", JSON.stringify(place));
+}
+
+function restorePlace() {
+  const place = JSON.parse(sessionStorage.getItem("outbox-place"));
+  sessionStorage.removeItem("outbox-place");
+  if (place?.page !== location.pathname) return;
+  const row = [...main.querySelectorAll("[data-key]")].find((element) => element.dataset.key === place.key);
+  scrollTo(0, row ? scrollY + row.getBoundingClientRect().top - place.top : place.scroll);
+  row?.querySelector("a[data-confirm]")?.focus({ preventScroll: true });
 }
 
 if (main.dataset.refresh) keepFresh();
+
+const notice = document.getElementById("notice");
+if (notice) {
+  notice.onanimationend = notice.onclick = dropNotice;
+  // A reload must not report the same action again.
+  const url = new URL(document.URL);
+  for (const name of ["done", "changed", "left", "at"]) url.searchParams.delete(name);
+  history.replaceState(null, "", url.pathname + url.search);
+}
+restorePlace();
