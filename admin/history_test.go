@@ -152,6 +152,31 @@ func (f *fixture) ask(outcome string, uuids ...string) {
 		select id, $1::text, outbox.queue_of(topic), 'app' from outbox.messages where uuid = any ($2::text[])`, outcome, uuids)
 }
 
+func TestListByOutcome(t *testing.T) {
+	f := setup(t)
+	f.everyOutcome()
+	for want, filter := range map[string]admin.Filter{
+		"plain mended sent": {Outcome: admin.Succeeded},
+		"discarded":         {Outcome: admin.Discarded},
+		"cancelled dead-asked scheduled-asked unread-asked unqueued-asked": {Outcome: admin.Cancelled},
+		"superseded": {Outcome: admin.Superseded},
+		"mended discarded dead cancelled dead-asked": {Error: "no stock"},
+		"dead":     {State: admin.Dead},
+		"unread":   {State: admin.Ready, Group: "jobs", IDs: []int64{f.id("unread-asked"), f.id("unread")}},
+		"unqueued": {State: admin.Unsubscribed},
+		"":         {State: admin.Scheduled, Group: "jobs"},
+	} {
+		assert.Equal(t, want, strings.Join(f.find(filter), " "), "%+v", filter)
+	}
+	assert.Equal(t, []string{"jobs failed 1 no stock for dead-asked", "jobs cancelled 0 no stock for dead-asked"}, f.story("dead-asked"))
+
+	assert.ErrorContains(t, errOf(f.List(f.ctx, admin.Filter{Outcome: "lost"}, admin.Page{})), `outcome "lost" is not one of`)
+	assert.ErrorIs(t, errOf(f.List(f.ctx, admin.Filter{Outcome: admin.Discarded, State: admin.Dead}, admin.Page{})), admin.ErrInvalid)
+	assert.ErrorIs(t, errOf(f.Requeue(f.ctx, admin.Filter{Outcome: admin.Discarded}, now)), admin.ErrInvalid)
+	f.changed(1)(f.Requeue(f.ctx, admin.Filter{Error: "no stock"}, dryRun))
+	f.changed(1)(f.Discard(f.ctx, admin.Filter{Error: "no stock"}, dryRun))
+}
+
 func TestEveryFilterOfOutcomesAgreesWithTheFullList(t *testing.T) {
 	f := setup(t)
 	f.everyOutcome()
