@@ -8,13 +8,10 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/watermill-outbox/outbox/admin"
-	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 var messagePage = parsePage("message")
@@ -69,16 +66,12 @@ type jobReport struct {
 
 // Unqueued reports a job that waits for its queue's first worker.
 func (d messageData) Unqueued() bool {
-	return strings.HasPrefix(d.Message.Topic, wire.JobPrefix) &&
-		!slices.ContainsFunc(d.Deliveries, func(v deliveryView) bool { return v.Group == store.JobGroup })
+	return isJob(d.Message.Topic) && !slices.ContainsFunc(d.Deliveries, func(v deliveryView) bool { return isQueue(v.Ref) })
 }
 
-// UnqueuedButtons offers to cancel such a job.
+// UnqueuedButtons offers the actions on such a job.
 func (d messageData) UnqueuedButtons() []button {
-	if d.ReadOnly {
-		return nil
-	}
-	return []button{{Label: "Cancel job", Link: link("cancel", "id", strconv.FormatInt(d.Message.ID, 10), "back", d.Here), Destructive: true}}
+	return d.DeliveryButtons(d.Message.ID, admin.Delivery{State: admin.Unsubscribed})
 }
 
 // deliveryView is a delivery with its history, and with what keeps it from running.
@@ -93,9 +86,6 @@ type deliveryView struct {
 	// Blocker is the address of what it waits behind, if it is blocked.
 	Blocker string
 }
-
-// Ending names the outcome of a delivery that has one.
-func (v deliveryView) Ending() string { return label(admin.State(v.Outcome)) }
 
 type timelineEntry struct {
 	admin.HistoryEntry
@@ -140,7 +130,7 @@ func (h *Handler) viewDeliveries(ctx context.Context, msg admin.Message) ([]deli
 		views[i] = v
 	}
 	// A message may have a thousand deliveries, of which one needs a look.
-	slices.SortStableFunc(views, func(a, b deliveryView) int { return slices.Index(urgency, a.State) - slices.Index(urgency, b.State) })
+	slices.SortStableFunc(views, func(a, b deliveryView) int { return rank(a.Delivery) - rank(b.Delivery) })
 	return views, nil
 }
 

@@ -64,3 +64,35 @@ func TestABlockedMessageLeadsToItsOwnBlocker(t *testing.T) {
 		assert.NotContains(t, s.get("message?id=2").text(), "its own delay")
 	}
 }
+
+func TestAMessageSaysWhyItsSubscriptionRunsNothing(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, dashboard.Config{})
+	s.Exec(`select outbox.subscribe('billing', 't', false, true, false)`)
+	s.Publish("t", "", "", "")
+	s.Exec(`update outbox.messages set published_at = '2020-01-01Z'`)
+	s.Exec(`update outbox.subscriptions set moved_at = '2020-01-01Z', created_at = '2020-01-01Z'`)
+	assert.Contains(t, s.get("message?id=1").text(), "Its subscription has no consumer.")
+
+	s.submit(s.get("pause?group=billing&pattern=t"))
+	paused := s.get("message?id=1")
+	assert.Contains(t, paused.text(), "Its subscription is paused")
+	assert.NotEmpty(t, s.get(paused.link("Open the subscription")).link("Resume"))
+}
+
+func TestAJobShowsItsReportsAndCanBeCancelled(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, dashboard.Config{})
+	s.Exec(`select outbox.subscribe('jobs', '$job/mail/*', false, true, false)`)
+	s.Publish("$job/mail/send", "", "{}", "")
+	s.Publish("$job/new/print", "", "{}", "")
+	s.Exec(`insert into outbox.reports (message_id, kind, value) values (1, 'progress', '{"rows":9007199254740993}')`)
+	assert.Contains(t, s.get("message?id=1").text(), `Progress { "rows": 9007199254740993 }`)
+	assert.Contains(t, s.get("message?id=2").text(), "queue has had no worker")
+
+	for _, address := range []string{"message?id=1", "message?id=2"} {
+		cancelled := s.submit(s.get(s.get(address).link("Cancel job"))).text()
+		assert.Regexp(t, `Cancelled jobs \$job/\w+/\* Cancelled`, cancelled)
+		assert.NotContains(t, cancelled, "Cancel job")
+	}
+}
