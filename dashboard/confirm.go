@@ -47,6 +47,7 @@ func (h *Handler) act(w http.ResponseWriter, r *http.Request, a action, query ur
 	}
 	done, err := h.perform(r, a, filter)
 	h.monitor.stale.Store(true)
+	h.jobs.stale.Store(true)
 	if err != nil {
 		return err
 	}

@@ -56,6 +56,7 @@ type Handler struct {
 	logger  watermill.LoggerAdapter
 	origins *http.CrossOriginProtection
 	monitor *monitor
+	jobs    *jobsMonitor
 }
 
 // New returns a Handler. It does not contact the database.
@@ -76,7 +77,8 @@ func New(adm *admin.Admin, config Config, logger watermill.LoggerAdapter) (*Hand
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	return &Handler{admin: adm, config: config, logger: logger, origins: origins, monitor: newMonitor(adm, config.RefreshInterval)}, nil
+	monitor := newMonitor(adm, config.RefreshInterval)
+	return &Handler{admin: adm, config: config, logger: logger, origins: origins, monitor: monitor, jobs: newJobsMonitor(monitor)}, nil
 }
 
 const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +

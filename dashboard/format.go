@@ -30,6 +30,8 @@ var functions = template.FuncMap{
 	"outcomes": admin.Outcomes,
 	"ended":    func(o admin.Outcome) string { return label(admin.State(o)) },
 	"preview":  preview,
+	"job":      nameOfJob,
+	"now":      time.Now,
 }
 
 // line makes stored text fit to show on one line, in at most limit characters. Markup is

@@ -26,7 +26,7 @@ func (s *shop) serveFrom(pool *pgxpool.Pool) {
 func (s *shop) assertEveryPageNamesTheDatabase() {
 	want := fmt.Sprintf(`The database "%s" at 127\.0\.0\.1:\d+ did not answer within 2s\.`, s.Name)
 	var all sync.WaitGroup
-	for _, address := range []string{"", "messages", "blocked", "message?id=1", "payload?id=1", "find?q=k", "requeue?state=dead"} {
+	for _, address := range []string{"", "messages", "blocked", "jobs", "subscription?group=billing", "message?id=1", "payload?id=1", "find?q=k", "requeue?state=dead"} {
 		all.Go(func() {
 			got := s.get(address)
 			assert.Equal(s.t, http.StatusServiceUnavailable, got.Code, address)
