@@ -169,6 +169,9 @@ func (r *run) commit(unpublished int) error {
 	switch {
 	case store.IsLeaseLost(err):
 		err = outbox.ErrLeaseLost
+	case store.IsJobCancelled(err) && r.fenced != nil:
+		r.fenced.Cancel()
+		err = handling.ErrCancelled
 	case r.ctx.Err() != nil:
 		err = context.Cause(r.ctx)
 	case errors.Is(err, errEndedByHandler):

@@ -14,6 +14,7 @@ import (
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/exactjson"
 	"github.com/watermill-outbox/outbox/internal/publishing"
+	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/publisher"
 )
@@ -38,6 +39,16 @@ type Options struct {
 	// Like any unique index, it waits for an open transaction that has enqueued the same
 	// key, and above READ COMMITTED can then fail with a serialization error.
 	UniqueKey string
+
+	// Debounce holds the job back for this long, and makes it supersede the earlier job with its
+	// UniqueKey in place of giving way to it. So after the last enqueue the job runs with that
+	// enqueue's arguments, even if a run was in progress. Runs of one UniqueKey never overlap, as
+	// long as all have the same Key or none. It needs a UniqueKey, and no Delay or RunAt.
+	Debounce time.Duration
+
+	// MaxWait, if set, is the longest that further enqueues can put off a debounced job, from the
+	// first that has yet to be served.
+	MaxWait time.Duration
 }
 
 func (o *Options) validate() error {
@@ -46,6 +57,14 @@ func (o *Options) validate() error {
 		return errors.New("set Delay or RunAt, not both")
 	case o.MaxAttempts < 0:
 		return fmt.Errorf("MaxAttempts %d is negative", o.MaxAttempts)
+	case o.Debounce < 0:
+		return fmt.Errorf("the Debounce %s is negative", o.Debounce)
+	case o.Debounce > 0 && o.UniqueKey == "":
+		return errors.New("set a UniqueKey, which tells Debounce what to supersede")
+	case o.Debounce > 0 && (o.Delay != 0 || !o.RunAt.IsZero()):
+		return errors.New("set Debounce, or Delay or RunAt, not both")
+	case o.MaxWait != 0 && (o.Debounce == 0 || o.MaxWait < o.Debounce):
+		return fmt.Errorf("MaxWait %s needs a Debounce that is no longer", o.MaxWait)
 	}
 	return cmp.Or(wire.CheckText("Key", o.Key, wire.MaxKey), wire.CheckText("UniqueKey", o.UniqueKey, wire.MaxKey))
 }
@@ -94,18 +113,19 @@ func (j *Job[T]) enqueue(ctx context.Context, pub *publisher.Publisher, items []
 	if pub == nil {
 		return nil, errors.New("the publisher is nil")
 	}
-	messages, keys := make([]*message.Message, len(items)), make([]string, len(items))
+	messages, keys := make([]*message.Message, len(items)), make([]store.Unique, len(items))
 	for i := range items {
 		msg, err := items[i].encode()
 		if err != nil {
 			return nil, fmt.Errorf("job %d of %d: %w", i+1, len(items), err)
 		}
 		msg.SetContext(ctx)
-		messages[i], keys[i] = msg, items[i].Options.UniqueKey
+		o := &items[i].Options
+		messages[i], keys[i] = msg, store.Unique{Key: o.UniqueKey, Debounce: o.Debounce, MaxWait: o.MaxWait}
 	}
 
 	enqueued := make([]Enqueued, len(items))
-	if slices.ContainsFunc(keys, func(key string) bool { return key != "" }) {
+	if slices.ContainsFunc(keys, func(u store.Unique) bool { return u.Key != "" }) {
 		outcomes, err := (*publishing.Publisher)(pub).PublishUnique(j.Topic(), messages, keys)
 		for i, outcome := range outcomes {
 			enqueued[i] = Enqueued(outcome)

@@ -44,7 +44,11 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	db := testdb.New(t)
+	return rigOn(t, testdb.New(t))
+}
+
+func rigOn(t *testing.T, db *testdb.DB) *rig {
+	t.Helper()
 	db.Exec(`create table effects (n serial, what text)`)
 	pub, err := publisher.New(db.Pool, publisher.Config{}, nil)
 	require.NoError(t, err)
@@ -111,4 +115,59 @@ func (r *rig) run(w *jobs.Worker) (stop func()) {
 	})
 	r.t.Cleanup(stop)
 	return stop
+}
+
+func byUUID(e jobs.Enqueued) jobs.Ref { return jobs.Ref{UUID: e.UUID} }
+
+func (r *rig) status(job *jobs.Job[string], ref jobs.Ref) jobs.Status {
+	r.t.Helper()
+	status, err := job.Status(r.t.Context(), r.pub, ref)
+	require.NoError(r.t, err)
+	return status
+}
+
+func (r *rig) wait(job *jobs.Job[string], ref jobs.Ref) jobs.Status {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), testdb.Patience)
+	defer cancel()
+	status, err := job.Wait(ctx, r.pub, ref)
+	require.NoError(r.t, err, "%+v", status)
+	return status
+}
+
+func (r *rig) cancel(job *jobs.Job[string], ref jobs.Ref) bool {
+	r.t.Helper()
+	found, err := job.Cancel(r.t.Context(), r.pub, ref)
+	require.NoError(r.t, err)
+	return found
+}
+
+// inHand is a run that has written its effect, and returns what the test sends.
+type inHand struct {
+	ctx  context.Context
+	args string
+	end  chan<- error
+}
+
+// heldJob defines a job that hands each of its runs to the test, and ignores its context.
+func (r *rig) heldJob(config jobs.Config) (*jobs.Job[string], <-chan inHand) {
+	runs := make(chan inHand, 16)
+	return jobs.Define("held", func(ctx context.Context, args string) error {
+		if err := write(ctx, args); err != nil {
+			return err
+		}
+		end := make(chan error)
+		runs <- inHand{ctx, args, end}
+		select {
+		case err := <-end:
+			return err
+		case <-r.t.Context().Done():
+			return errBoom
+		}
+	}, config), runs
+}
+
+// fastForward ends every delay.
+func (r *rig) fastForward() {
+	r.Exec(`update outbox.messages set due_at = null; update outbox.deliveries set due_at = now() where state <> 'leased'`)
 }

@@ -89,7 +89,8 @@ func (j *Job[T]) Call(ctx context.Context, args T) error {
 	if j.run == nil {
 		return fmt.Errorf("jobs: job %q was defined without a function", j.spec.name)
 	}
-	return j.run(ctx, args)
+	// What it reports is not that of a job that calls it.
+	return j.run(context.WithValue(ctx, reporterKey{}, nil), args)
 }
 
 func (j *Job[T]) decodeAndRun(ctx context.Context, payload []byte) error {

@@ -36,9 +36,7 @@ func (q *queue) add(s *spec, transactions message.HandlerMiddleware) error {
 	if err != nil {
 		return err
 	}
-	h := s.withTimeout(transactions(func(msg *message.Message) ([]*message.Message, error) {
-		return nil, s.handle(msg.Context(), msg.Payload)
-	}))
+	h := s.withTimeout(transactions(s.perform))
 	for _, middleware := range slices.Backward(config.Middleware) {
 		h = middleware(h)
 	}

@@ -48,7 +48,7 @@ type Hooks struct {
 	// Delivered follows a run that succeeded.
 	Delivered func(Event)
 	// Failed follows a run that will be repeated: an error, a snooze, or a lost lease,
-	// whose Err is [outbox.ErrLeaseLost]. A run cut short by a shutdown calls no hook.
+	// whose Err is [outbox.ErrLeaseLost]. A run cut short by a shutdown or a cancel calls no hook.
 	Failed func(Event)
 	// Dead follows a run that made its message a dead letter.
 	Dead func(Event)

@@ -62,8 +62,8 @@ type run struct {
 }
 
 func (r *run) handle(h message.HandlerFunc) ([]*message.Message, error) {
-	if verdict, dead := r.delivery.JudgeCrashes(r.maxAttempts()); dead {
-		return nil, r.fail(errors.New(verdict.Error), verdict)
+	if verdict := r.delivery.Begin(r.ctx, r.delivery.Limit(r.maxAttempts())); verdict != nil {
+		return nil, r.fail(errors.New(verdict.Error), *verdict)
 	}
 	r.delivery.SetPolicy(&handling.Policy{MaxAttempts: r.maxAttempts(), Backoff: r.backoff})
 	began := time.Now()
@@ -82,6 +82,8 @@ func (r *run) handle(h message.HandlerFunc) ([]*message.Message, error) {
 	case errors.Is(cause, handling.ErrLeaseLost), errors.Is(err, handling.ErrLeaseLost):
 		r.notify(r.config.Hooks.Failed, Event{Err: outbox.ErrLeaseLost})
 		return nil, err
+	case r.delivery.Cancelled():
+		return nil, handling.ErrCancelled // with no verdict, and no line in the Router's log
 	case errors.Is(cause, handling.ErrShutdown), r.delivery.Stopping() && errors.Is(err, context.Canceled):
 		return nil, err // with no verdict, the subscriber releases the message
 	case errors.Is(cause, handling.ErrTimeout) && !errors.Is(err, cause):

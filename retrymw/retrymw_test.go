@@ -207,11 +207,11 @@ func TestShutdownCallsNoHookAndSpendsNoAttempt(t *testing.T) {
 	require.Zero(t, len(r.failed)+len(r.dead))
 }
 
-func TestLostLeaseIsNotTheMessagesFailure(t *testing.T) {
+func TestLostLeaseCountsAsACrashAndNotAsTheHandlersError(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.subscriber.Lease = 2 * time.Second
-	r.config.MaxAttempts = 1
+	r.config.MaxAttempts, r.config.Backoff = 2, retrymw.Fixed(time.Hour)
 	r.publish("m")
 	started := make(chan struct{})
 	var again atomic.Bool
@@ -229,7 +229,8 @@ func TestLostLeaseIsNotTheMessagesFailure(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, testdb.Receive(t, r.failed).Err, outbox.ErrLeaseLost)
 	require.NoError(t, blocker.Rollback(t.Context()))
-	require.Equal(t, 1, testdb.Receive(t, r.delivered).Delivery.Attempt)
+	require.Equal(t, 2, testdb.Receive(t, r.delivered).Delivery.Attempt)
+	require.Equal(t, "crashed", testdb.Value[string](r.DB, "select kind from outbox.history where n = 1"))
 }
 
 func TestMessageThatCrashedItsLastAttemptDoesNotRun(t *testing.T) {

@@ -79,7 +79,8 @@ func TestWorkerThatLostItsLeaseChangesNothing(t *testing.T) {
 	old["nacked"].Nack()
 	old["dies"].Nack()
 
-	current := receiveByID(t, subscribe(t, db.Pool, "t", subscriber.Config{}), 4)
+	current := receiveByID(t, subscribe(t, db.Pool, "t", subscriber.Config{}), 3)
+	db.Await("select exists (select from outbox.deliveries where state = 'dead' and last_error like '%may have run%')")
 	const everything = "select d::text from outbox.deliveries d order by message_id"
 	before := testdb.Column[string](db, everything)
 	proxy.Resume()
@@ -92,7 +93,7 @@ func TestWorkerThatLostItsLeaseChangesNothing(t *testing.T) {
 		msg.Ack()
 	}
 	db.AwaitDrained()
-	require.Empty(t, unfinished(db))
+	require.Len(t, unfinished(db), 1)
 }
 
 func TestResultsStillCountIfNobodyTookTheExpiredLease(t *testing.T) {

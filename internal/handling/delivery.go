@@ -11,6 +11,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/problem"
 	"github.com/watermill-outbox/outbox/internal/store"
@@ -28,6 +29,11 @@ type Source struct {
 	// falls back on them. A negative MaxAttempts is unlimited.
 	MaxAttempts int
 	Backoff     func(attempt int) time.Duration
+	// Mark stores that a run begins under a limit, and returns the attempts spent before it. It
+	// is nil for a temporary subscription, which a crash ends.
+	Mark func(ctx context.Context, fence store.Fence, limit int) (int, error)
+	// Use lends a connection for which no handler's transaction competes.
+	Use func(context.Context, func(context.Context, *pgxpool.Pool) error) error
 	// Stopping is closed when the subscription begins to shut down.
 	Stopping <-chan struct{}
 	Logger   watermill.LoggerAdapter
@@ -54,6 +60,12 @@ type Delivery struct {
 	pass    atomic.Pointer[pass]
 	verdict atomic.Pointer[Verdict]
 	policy  atomic.Pointer[Policy]
+
+	markedUnder atomic.Int64 // the limit of the last mark, or 0
+	refunded    atomic.Int64 // attempts, of those in Row
+
+	cancel    atomic.Pointer[context.CancelCauseFunc]
+	cancelled atomic.Bool
 }
 
 // Policy is how often, and how soon, a handler's failed messages run again.
@@ -73,8 +85,27 @@ func (d *Delivery) Policy() Policy {
 	return Policy{MaxAttempts: d.Source.MaxAttempts, Backoff: d.Source.Backoff}
 }
 
-// Attempt counts this run, from 1.
-func (d *Delivery) Attempt() int { return d.Row.Attempts + 1 }
+// Cancellable returns the context for a job's run, which Cancel ends.
+func (d *Delivery) Cancellable(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancelCause(ctx)
+	d.cancel.Store(&cancel)
+	if d.Cancelled() {
+		cancel(ErrCancelled)
+	}
+	return ctx
+}
+
+// Cancel tells a job's run that the job was cancelled, and reports whether that is news.
+func (d *Delivery) Cancel() bool {
+	news := !d.cancelled.Swap(true)
+	if cancel := d.cancel.Load(); cancel != nil {
+		(*cancel)(ErrCancelled)
+	}
+	return news
+}
+
+// Cancelled reports whether Cancel was called.
+func (d *Delivery) Cancelled() bool { return d.cancelled.Load() }
 
 // LogFields name the run in the log.
 func (d *Delivery) LogFields() watermill.LogFields {

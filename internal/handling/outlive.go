@@ -30,5 +30,5 @@ func ForPublish(ctx context.Context) (context.Context, context.CancelFunc) {
 
 func (d *Delivery) calledOff() bool {
 	cause := context.Cause(d.Context)
-	return errors.Is(cause, ErrLeaseLost) || errors.Is(cause, ErrShutdown) || errors.Is(cause, ErrTimeout)
+	return errors.Is(cause, ErrLeaseLost) || errors.Is(cause, ErrShutdown) || errors.Is(cause, ErrTimeout) || d.Cancelled()
 }

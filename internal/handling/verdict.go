@@ -15,6 +15,7 @@ import (
 var (
 	ErrLeaseLost = fmt.Errorf("outbox: the lease on this message was lost: %w", context.Canceled)
 	ErrShutdown  = fmt.Errorf("outbox: the subscriber is shutting down: %w", context.Canceled)
+	ErrCancelled = fmt.Errorf("jobs: the job was cancelled: %w", context.Canceled)
 	ErrTimeout   = fmt.Errorf("outbox: the handler ran past the subscriber's HandlerTimeout: %w", context.DeadlineExceeded)
 )
 
@@ -51,7 +52,7 @@ func (d *Delivery) Judge(err error, maxAttempts int, policy func(attempt int) ti
 		v.Spend, v.Delay, v.WaitsFor = false, asked.Delay, asked.WaitsFor
 	case asked != nil && asked.Kind != RetryAfter:
 		v.Dead, v.Unblock = true, asked.Kind == Unroutable
-	case d.Exceeds(d.Attempt(), maxAttempts):
+	case d.isLast(d.Limit(maxAttempts)):
 		v.Dead = true
 	case asked != nil:
 		v.Delay = asked.Delay
@@ -68,22 +69,4 @@ func (d *Delivery) Wait(policy func(attempt int) time.Duration) (wait time.Durat
 		return backoff.Default(d.Attempt())
 	}
 	return wait
-}
-
-// Exceeds reports whether a message that has spent this many attempts has none left.
-func (d *Delivery) Exceeds(spent, maxAttempts int) bool {
-	if d.Row.MaxAttempts > 0 {
-		maxAttempts = d.Row.MaxAttempts
-	}
-	return maxAttempts >= 0 && spent >= maxAttempts
-}
-
-// JudgeCrashes returns the verdict on a message that took its worker down on its last
-// attempt, and must not run again. It returns false for any other.
-func (d *Delivery) JudgeCrashes(maxAttempts int) (Verdict, bool) {
-	if !d.Row.Culprit() || !d.Exceeds(d.Row.Attempts, maxAttempts) {
-		return Verdict{}, false
-	}
-	return Verdict{Dead: true, Error: fmt.Sprintf(
-		"lease expired on the last of %d attempts: this message seems to crash or freeze its worker", d.Row.Attempts)}, true
 }

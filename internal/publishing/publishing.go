@@ -1,5 +1,5 @@
 // Package publishing does the work of package publisher. Package jobs uses it too, for what
-// a Watermill publisher cannot be asked: to leave out a job whose unique key is taken.
+// a Watermill publisher cannot be asked: unique keys, cancels and statuses.
 package publishing
 
 import (
@@ -66,7 +66,7 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 }
 
 // PublishUnique is Publish for jobs, each with a unique key or "". It returns an outcome for each.
-func (p *Publisher) PublishUnique(topic string, jobs []*message.Message, keys []string) ([]Outcome, error) {
+func (p *Publisher) PublishUnique(topic string, jobs []*message.Message, keys []store.Unique) ([]Outcome, error) {
 	c := newCall(topic, jobs)
 	c.unique = newUniqueJobs(jobs, keys)
 	if err := p.run(c, jobs); err != nil {

@@ -18,7 +18,7 @@ type Outcome struct {
 
 // uniqueJobs holds the unique keys of a call's jobs, and collects their outcomes.
 type uniqueJobs struct {
-	keys      []string
+	keys      []store.Unique
 	outcomes  []Outcome
 	byMessage map[*message.Message]int
 	byUUID    map[string]int
@@ -29,7 +29,7 @@ type uniqueJobs struct {
 // stranger is the place of a message that is none of the call's jobs.
 const stranger = -1
 
-func newUniqueJobs(jobs []*message.Message, keys []string) *uniqueJobs {
+func newUniqueJobs(jobs []*message.Message, keys []store.Unique) *uniqueJobs {
 	u := &uniqueJobs{keys: keys, outcomes: make([]Outcome, len(jobs)), byMessage: map[*message.Message]int{}, byUUID: map[string]int{}}
 	for i, job := range jobs {
 		u.outcomes[i].UUID, u.byMessage[job], u.byUUID[job.UUID] = job.UUID, i, i
@@ -65,7 +65,7 @@ func (u *uniqueJobs) find(messages []*message.Message) ([]int, error) {
 }
 
 func (u *uniqueJobs) writer(st *store.Store, topic string, rows []store.Outgoing, places []int) writer {
-	keys := make([]string, len(rows))
+	keys := make([]store.Unique, len(rows))
 	for i, place := range places {
 		if place != stranger {
 			keys[i] = u.keys[place]

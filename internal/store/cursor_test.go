@@ -87,7 +87,7 @@ func (m *cursorModel) exchange(r *reader, n int) bool {
 	x.LeaseTime, x.Admit, x.Demand = time.Hour, n, wire.Demand{Room: n, Bytes: 1 << 20, Run: n, Slots: 1}
 	reply, err := m.store.Exchange(m.t.Context(), m.db.Pool, &r.sub, x)
 	require.NoError(m.t, err)
-	require.NoError(m.t, m.store.Fetch(m.t.Context(), m.db.Pool, reply.Claimed))
+	require.NoError(m.t, m.store.Fetch(m.t.Context(), m.db.Pool, &r.sub, reply.Claimed))
 	require.False(m.t, reply.Lost)
 	x.Known, x.Acks = x.Claim, nil
 	for _, c := range reply.Claimed {

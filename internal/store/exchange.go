@@ -21,8 +21,17 @@ type Exchange struct {
 	Admit int
 	// Patient overrides the server's statement_timeout: see Patiently.
 	Patient bool
+	// Worker names the process.
+	Worker string
+	Slow   SlowRuns
 	wire.Results
 	wire.Demand
+}
+
+// SlowRuns counts the runs that have lasted for long, and has the oldest with their ages in microseconds.
+type SlowRuns struct {
+	Count     int
+	IDs, Ages []int64
 }
 
 // Reply is the outcome of an exchange.
@@ -57,7 +66,8 @@ const exchangeQuery = `
 		p_suspect => $13::boolean, p_admit => $14::integer, p_hungry => $15::boolean,
 		p_acks => $16::bigint[], p_ack_runs => $17::bigint[], p_given_back => coalesce($18::bigint[], '{}'), p_failures => $19::text::jsonb,
 		p_holding => $20::boolean, p_lanes => coalesce($21::text[], '{}'), p_full_lanes => coalesce($22::text[], '{}'),
-		p_group => $23::text, p_pattern => $24::text, p_keep_alive => nullif($25::bigint, 0) * interval '1 microsecond')`
+		p_group => $23::text, p_pattern => $24::text, p_keep_alive => nullif($25::bigint, 0) * interval '1 microsecond',
+		p_worker => nullif($26::text, ''), p_slow => $27::integer, p_slow_ids => $28::bigint[], p_slow_us => $29::bigint[])`
 
 // Exchange stores a worker's results and leases its next messages. After an error the
 // outcome is unknown: send the results again with the next Claim and the same Known.
@@ -80,6 +90,7 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Admit, x.Hungry,
 		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes, sub.storedGroup(), sub.Pattern, Microseconds(sub.Lifetime),
+		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages,
 	}, scanInto([]any{&status, &ids, &attempts, &suspicions, &reply.Bytes, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds, &reply.NewPattern}))
 	if err != nil {
 		return Reply{}, err
@@ -162,11 +173,12 @@ func encodeFailures(failures map[int64]wire.Failure) (string, error) {
 		Delay    int64  `json:"delay_us"`
 		Dead     bool   `json:"dead"`
 		Unblock  bool   `json:"unblock"`
+		Lapsed   bool   `json:"lapsed"`
 		WaitsFor string `json:"waits_for"`
 	}
 	verdicts := make(map[int64]verdict, len(failures))
 	for id, f := range failures {
-		verdicts[id] = verdict{f.Error, f.Spend, Microseconds(f.Delay), f.Dead, f.Unblock, f.WaitsFor}
+		verdicts[id] = verdict{f.Error, f.Spend, Microseconds(f.Delay), f.Dead, f.Unblock, f.Lapsed, f.WaitsFor}
 	}
 	text, err := json.Marshal(verdicts)
 	return wire.CleanJSON(text), err

@@ -13,7 +13,7 @@ import (
 
 // Fetch fills in the messages that an exchange has leased. It comes after that has committed, so
 // a worker that freezes while it reads holds no lock, and a snapshot not for long.
-func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, claimed []wire.Claimed) error {
+func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription, claimed []wire.Claimed) error {
 	ids := make([]int64, len(claimed))
 	byID := make(map[int64]*wire.Claimed, len(claimed))
 	for i := range claimed {
@@ -27,7 +27,7 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, claimed []wire.Cl
 	singles, runs := splitRuns(ids)
 	scan := func(rows pgx.Rows) error {
 		_, err := pgx.ForEachRow(rows,
-			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited},
+			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited, &row.Withdrawn},
 			func() error {
 				c := byID[row.ID]
 				row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
@@ -36,10 +36,16 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, claimed []wire.Cl
 			})
 		return err
 	}
-	const query = `
-		select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us
-		from @schema@.read_messages($1::bigint[], $2::bigint[])`
-	err := s.readCommittedWith(ctx, pool, true, query, []any{singles, runs}, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
+	const (
+		columns = `select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us, `
+		from    = ` from @schema@.read_messages($1::bigint[], $2::bigint[])`
+	)
+	query, args := columns+`false`+from, []any{singles, runs}
+	if sub.IsQueue() {
+		// A job that was withdrawn while the exchange leased it may already have been reported so.
+		query, args = columns+`id in (select unnest(@schema@.jobs_to_stop($3::bigint[], true)))`+from, append(args, ids)
+	}
+	err := s.readCommittedWith(ctx, pool, true, query, args, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
 	if err != nil {
 		return fmt.Errorf("read leased messages: %w", err)
 	}

@@ -2,48 +2,54 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
-	"errors"
+	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // JobGroup is the consumer group of every job queue.
 const JobGroup = "jobs"
 
-const codeSerialization = "40001"
+// IsQueue reports whether the subscription is the one that runs its jobs.
+func (sub *Subscription) IsQueue() bool {
+	return sub.storedGroup() == JobGroup && strings.HasPrefix(sub.Pattern, wire.JobPrefix)
+}
 
-const appendUniqueQuery = `
-	select to_json(@schema@.append_unique(
-		$1::text, $2::text[], $3::text[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::bigint[], $9::boolean, $10::text[]))::text`
+// Unique is a job's unique key, or "", and how it is debounced.
+type Unique struct {
+	Key               string
+	Debounce, MaxWait time.Duration
+}
 
-// AppendUnique is Append for jobs, each with a unique key or "". It leaves out those whose key
-// is taken, and returns for each its own UUID or that of the unfinished job that has its key.
-func (s *Store) AppendUnique(ctx context.Context, conn Conn, topic string, jobs []Outgoing, keys []string, options AppendOptions) ([]string, error) {
-	query, args := appendUniqueQuery, append(append([]any{topic}, columnsOf(jobs)...), options.Notify, keys)
-	if options.Database != "" {
-		query, args = appendUniqueQuery+` where `+runningID+` = $11::text`, append(args, options.Database)
+// AppendUnique is Append for jobs that may have unique keys. It returns for each its own UUID, or if
+// it was left out, that of the unfinished job that has its key.
+func (s *Store) AppendUnique(ctx context.Context, conn Conn, topic string, jobs []Outgoing, uniques []Unique, options AppendOptions) ([]string, error) {
+	const query = `
+		select to_json(@schema@.append_jobs(
+			$1::text, $2::text[], $3::text[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::bigint[], $9::boolean,
+			$10::text[], $11::bigint[], $12::bigint[]))::text`
+	var (
+		keys                []string
+		debounces, maxWaits []int64
+		encoded             string
+		holders             []string
+	)
+	for _, u := range uniques {
+		keys, debounces, maxWaits = append(keys, u.Key), append(debounces, Microseconds(u.Debounce)), append(maxWaits, Microseconds(u.MaxWait))
 	}
-	var encoded string
-	err := s.scanApart(ctx, conn, query, args, &encoded)
-	// On a *sql.DB the statement runs at the database's default isolation level,
-	// and there is no caller's work to repeat.
-	for SQLState(err) == codeSerialization && sqlPoolOf(conn) != nil {
-		err = s.scanApart(ctx, conn, query, args, &encoded)
-	}
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil, ErrOtherDatabase
-	}
-	if err != nil {
+	args := append(append([]any{topic}, columnsOf(jobs)...), options.Notify, keys, debounces, maxWaits)
+	if err := s.scanGuarded(ctx, conn, options.Database, query, args, &encoded); err != nil {
 		return nil, err
 	}
-	var holders []string
-	err = json.Unmarshal([]byte(encoded), &holders)
+	err := json.Unmarshal([]byte(encoded), &holders)
 	return holders, err
 }
 
-// PruneUniqueJobs deletes the unique keys of finished jobs, in short transactions that
+// PruneUniqueJobs deletes the unique keys of jobs that have left the log, in short transactions that
 // wait for nobody, and returns their number.
 func (s *Store) PruneUniqueJobs(ctx context.Context, pool *pgxpool.Pool) (deleted int64, err error) {
 	const query = `select p_job, p_key, deleted from @schema@.prune_unique_jobs($1::text, $2::text, 1000)`

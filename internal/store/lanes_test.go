@@ -99,7 +99,7 @@ func (m *laneModel) exchange(w *modelWorker, most int, replyLost bool) {
 		*w = *m.newWorker()
 		return
 	}
-	require.NoError(m.t, m.store.Fetch(m.t.Context(), m.db.Pool, reply.Claimed))
+	require.NoError(m.t, m.store.Fetch(m.t.Context(), m.db.Pool, &m.sub, reply.Claimed))
 	w.known = w.claim
 	w.held.Confirm(now, reply.Stalled)
 	w.held.Add(now, w.claim, reply.Claimed)

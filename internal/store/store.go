@@ -65,13 +65,15 @@ func (s *Store) sql(query string) string {
 
 // SQLSTATE codes, PostgreSQL's and those that the migrations raise.
 const (
-	codeNoSchema   = "3F000"
-	codeNoTable    = "42P01"
-	codeNoFunction = "42883"
-	codeNoLetter   = "22P05"
-	codeCancelled  = "57014"
-	codeMoved      = "OB001"
-	codeLeaseLost  = "OB004"
+	codeNoSchema      = "3F000"
+	codeNoTable       = "42P01"
+	codeNoFunction    = "42883"
+	codeNoLetter      = "22P05"
+	codeCancelled     = "57014"
+	codeSerialization = "40001"
+	codeJobCancelled  = "OB006"
+	codeMoved         = "OB001"
+	codeLeaseLost     = "OB004"
 )
 
 // SQLState returns the SQLSTATE of an error from either driver, or "".

@@ -21,13 +21,15 @@ type Claimed struct {
 	Suspicion int
 	// Missing means that the message was deleted from the log by hand.
 	Missing bool
+	// Withdrawn means that the job was cancelled or superseded, and must not start.
+	Withdrawn bool
 }
 
 // Suspect reports whether the message must run apart from other suspects.
 func (c *Claimed) Suspect() bool { return c.Suspicion >= 2 }
 
-// Culprit reports whether its last run, apart from other suspects, ended in an
-// expired lease.
+// Culprit reports whether a lease expired during its last attempt, or during a run apart
+// from other suspects.
 func (c *Claimed) Culprit() bool { return c.Suspicion >= 3 }
 
 // Size is the memory that the message takes while it is held, roughly.
@@ -43,6 +45,8 @@ type Failure struct {
 	Dead  bool
 	// Unblock frees the key of a dead message, whatever the subscription's mode.
 	Unblock bool
+	// Lapsed means that the lease ran out during the run, which counts as a crash.
+	Lapsed bool
 	// WaitsFor names what would end the Delay early, or is "".
 	WaitsFor string
 }

@@ -43,6 +43,9 @@ func (w *Worker) slot() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.starting--
+	r := new(run)
+	w.runs[r] = struct{}{}
+	defer delete(w.runs, r)
 	for now := time.Now(); ; {
 		l := w.lease
 		// A process that was frozen can get here before the lease's timer fires.
@@ -58,6 +61,7 @@ func (w *Worker) slot() {
 			Source: w.source, Row: &item.Claimed, Queued: item.Queued(now),
 			Fence: store.Fence{Subscription: w.sub.ID, Message: item.ID, Lease: l.id, Claim: item.Claim},
 		}
+		r.delivery, r.since = d, now
 
 		w.mu.Unlock()
 		result := w.deliver(ctx, d)
@@ -66,7 +70,7 @@ func (w *Worker) slot() {
 		now = time.Now()
 		settle(now, l.held, item, result)
 		if l.held.Settled() == 1 || l.held.Urgent() {
-			w.signal()
+			signal(w.kick)
 		}
 	}
 	w.busy--
@@ -85,21 +89,35 @@ func settle(now time.Time, held *scheduler.Scheduler, item *scheduler.Item, resu
 
 // deliver hands a message out and waits until it is settled.
 func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
-	if verdict, dead := d.JudgeCrashes(w.config.MaxAttempts); dead {
-		return w.fail(d, verdict)
+	if d.Row.Withdrawn {
+		return outcome{}
+	}
+	limit := d.Limit(w.config.MaxAttempts)
+	if limit > 0 && w.sub.IsQueue() {
+		limit++ // a job's own middleware goes first, since it has hooks to call
+	}
+	if verdict := d.Begin(ctx, limit); ctx.Err() != nil {
+		return outcome{}
+	} else if verdict != nil {
+		return w.fail(d, *verdict)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	msg, err := newMessage(handling.With(ctx, d), d.Row)
+	d.Context = ctx
+	if w.sub.IsQueue() {
+		// A cancelled job keeps its key and its place until it returns.
+		d.Context = d.Cancellable(ctx)
+	}
+	msg, err := newMessage(handling.With(d.Context, d), d.Row)
 	if err != nil {
 		return w.fail(d, d.Judge(outbox.Permanent(err), w.config.MaxAttempts, w.config.Backoff))
 	}
-	d.Message, d.Context = msg, ctx
+	d.Message = msg
 
 	// From here on the message is the handler's: only its Ack and Nack are safe to use.
 	select {
 	case w.out <- msg:
-	case <-ctx.Done():
+	case <-d.Context.Done():
 		return outcome{}
 	case <-w.ctx.Done():
 		return outcome{}
@@ -120,8 +138,12 @@ func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 		return w.fail(d, *d.Verdict())
 	case errors.Is(cause, handling.ErrTimeout):
 		return w.fail(d, d.Judge(cause, policy.MaxAttempts, policy.Backoff))
+	case d.Cancelled():
+		return outcome{}
+	case errors.Is(cause, handling.ErrLeaseLost):
+		return w.fail(d, handling.Lapsed())
 	case cause != nil || w.Stopping():
-		// The shutdown or the lost lease is the likely reason, and not the message's fault.
+		// The shutdown is the likely reason, and not the message's fault.
 		return outcome{}
 	default:
 		return w.fail(d, d.Judge(reason, policy.MaxAttempts, policy.Backoff))

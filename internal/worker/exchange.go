@@ -38,10 +38,12 @@ func (w *Worker) prepare(now time.Time) *store.Exchange {
 		t.slowDown()
 	}
 	l.claim++
+	l.prompt = false
 	demand := w.demand()
 	return &store.Exchange{
 		Lease: l.id, Claim: l.claim, Known: l.known, LeaseTime: w.config.Lease, Notify: !w.config.NoNotify,
 		Admit: t.admit(now, demand.Room), Patient: t.patient(), Results: l.held.Report(now), Demand: demand,
+		Worker: processName(), Slow: w.slowRuns(now),
 	}
 }
 
@@ -104,7 +106,7 @@ func (w *Worker) fetch(sent time.Time, reply *store.Reply) error {
 		cancel()
 	})()
 	began := time.Now()
-	err := w.store.Fetch(ctx, w.member.Pool(), reply.Claimed)
+	err := w.store.Fetch(ctx, w.member.Pool(), w.sub, reply.Claimed)
 	if err == nil {
 		w.link.carried(reply.Bytes, time.Since(began))
 	} else if store.IsTimeout(err) {
@@ -151,5 +153,6 @@ func (w *Worker) apply(sent, now time.Time, reply *store.Reply) {
 	default:
 		l.resume()
 		w.startSlots()
+		signal(w.leased)
 	}
 }

@@ -26,6 +26,8 @@ type lease struct {
 	fetching bool
 	// failing is true once exchanges have failed so often that other workers should get the chance.
 	failing bool
+	// prompt asks for an exchange at once, which makes the cancel of a job that it holds final.
+	prompt bool
 
 	// ctx is the parent of the messages' contexts.
 	ctx    context.Context

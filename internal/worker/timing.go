@@ -31,6 +31,8 @@ const (
 	holdersShare = 2
 	// renewals is how often a lease is renewed within its time.
 	renewals = 3
+	// longestSilence keeps the report of slow runs fresh under a long lease.
+	longestSilence = 10 * time.Second
 	// renewalTries is how often, within a lease's time, a renewal apart from the exchange is tried.
 	renewalTries = 20
 	// After so many timeouts in a row the exchange is small, and what remains cannot be divided:
@@ -105,7 +107,7 @@ func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.
 	t.errors, t.timeouts, t.idle = 0, 0, false
 	t.portion.Grow()
 	t.sentAt, t.flushAt = sent, now.Add(linger)
-	t.renewAt = sent.Add(x.LeaseTime / renewals)
+	t.renewAt = sent.Add(min(x.LeaseTime/renewals, longestSilence))
 	if len(reply.Stalled) > 0 {
 		t.retryAt = now.Add(stallPause)
 	}

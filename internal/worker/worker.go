@@ -38,6 +38,7 @@ type Worker struct {
 	abandon context.CancelFunc
 	out     chan *message.Message
 	kick    chan struct{} // a message was settled
+	leased  chan struct{} // an exchange has left it holding messages
 	timing  timing        // used by the exchange loop alone
 	link    link          // likewise
 	slots   sync.WaitGroup
@@ -47,6 +48,7 @@ type Worker struct {
 
 	mu       sync.Mutex
 	lease    *lease
+	runs     map[*run]struct{}
 	busy     int // slot goroutines
 	starting int // those of them that have yet to take a message
 }
@@ -66,13 +68,18 @@ func New(
 		config: config, store: st, sub: sub, logger: logger, member: member,
 		source: &handling.Source{
 			Store: st, Group: sub.Group, Pattern: sub.Pattern, Home: handling.PgxHome(member.Pool()),
-			MaxAttempts: config.MaxAttempts, Backoff: config.Backoff, Stopping: ctx.Done(), Logger: logger,
+			MaxAttempts: config.MaxAttempts, Backoff: config.Backoff, Stopping: ctx.Done(), Logger: logger, Use: member.Use,
 		},
 		ctx:    ctx,
 		out:    make(chan *message.Message),
 		kick:   make(chan struct{}, 1),
+		leased: make(chan struct{}, 1),
+		runs:   map[*run]struct{}{},
 		timing: newTiming(config.PollInterval),
 		link:   link{budget: firstBudget},
+	}
+	if !w.temporary() {
+		w.source.Mark = member.Mark
 	}
 	w.alive, w.abandon = context.WithCancel(context.WithoutCancel(ctx))
 	w.lease = w.newLease()
@@ -95,6 +102,9 @@ func (w *Worker) Run() {
 
 	var watcher sync.WaitGroup
 	watcher.Go(w.watchShutdown)
+	if w.sub.IsQueue() {
+		watcher.Go(w.watchCancels)
+	}
 
 	w.exchangeLoop()
 	w.abandon()
@@ -130,12 +140,12 @@ func (w *Worker) update(change func(*lease)) {
 	w.mu.Lock()
 	change(w.lease)
 	w.mu.Unlock()
-	w.signal()
+	signal(w.kick)
 }
 
-func (w *Worker) signal() {
+func signal(ch chan<- struct{}) {
 	select {
-	case w.kick <- struct{}{}:
+	case ch <- struct{}{}:
 	default:
 	}
 }

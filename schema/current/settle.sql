@@ -85,7 +85,9 @@ begin
                    coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
                    least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
                    case when f.spend is not true then d.unproven end,
-                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion else 0 end,
+                   -- A snooze may come from a worker that could not judge a crash on the last attempt.
+                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion
+                        when d.suspicion = 3 and not (f.spend or f.dead) then 3 else 0 end,
                    case when f.spend is null then d.failed_at else clock_timestamp() end,
                    case when f.spend is null then d.last_error when f.spend or f.dead then f.error
                         else @schema@.beside_kept(f.error, coalesce(d.kept_error, d.last_error)) end,

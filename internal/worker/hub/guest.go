@@ -34,6 +34,11 @@ func (g Guest) Use(ctx context.Context, timeout time.Duration, use func(context.
 	return use(ctx, g.hub.pool)
 }
 
+// Use is [Guest.Use] for a short statement of one of the member's handlers.
+func (m *Member) Use(ctx context.Context, use func(context.Context, *pgxpool.Pool) error) error {
+	return Guest{m.hub}.Use(ctx, statementTimeout, use)
+}
+
 // Wake tells a subscription's workers on this hub that the guest has made work due. It
 // reaches them sooner than a notification, and also if they do not listen.
 func (g Guest) Wake(st *store.Store, subscription int32) {

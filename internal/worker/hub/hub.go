@@ -1,5 +1,5 @@
 // Package hub holds what the subscriptions on one pool share: a few connections of their
-// own, one that listens for wake-ups, and for each schema an idle poll, late renewals and
+// own, one that listens for wake-ups, and for each schema an idle poll, errands and
 // retention. All of it ends when the last one leaves.
 package hub
 
@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// All connections but one are handed out by the gate. That one is for renewals.
+	// All connections but one are handed out by the gate. That one is for renewals and cancels.
 	connections = 4
 	// pingTimeout is the wait for an idle connection that may have gone silent.
 	pingTimeout = time.Second
@@ -57,8 +57,8 @@ type installation struct {
 	// bySubscription is guarded by the registry's lock.
 	bySubscription map[int32][]*Member
 	looks          *queue[int32, Sighting]
-	renewals       *queue[store.Renewal, bool]
 	stop           context.CancelFunc
+	errands
 }
 
 func acquire(origin *pgxpool.Pool, logger watermill.LoggerAdapter) (*hub, error) {
@@ -115,11 +115,11 @@ func (h *hub) add(m *Member, interest Interest) {
 	in := h.installations[interest.Store.Name()]
 	if in == nil {
 		ctx, stop := context.WithCancel(context.Background())
-		in = &installation{hub: h, store: interest.Store, looks: newQueue[int32, Sighting](), renewals: newQueue[store.Renewal, bool](), stop: stop}
+		in = &installation{hub: h, store: interest.Store, looks: newQueue[int32, Sighting](), stop: stop}
 		in.bySubscription = map[int32][]*Member{}
 		h.installations[interest.Store.Name()] = in
 		h.chores.Go(func() { in.runLookout(ctx) })
-		h.chores.Go(func() { in.runRenewer(ctx) })
+		in.startErrands(ctx)
 		h.chores.Go(func() { in.runJanitor(ctx, interest.Logger) })
 	}
 	in.members.Add(1)

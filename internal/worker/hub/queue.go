@@ -33,6 +33,16 @@ func (q *queue[Q, A]) ask(about Q) <-chan A {
 	return answer
 }
 
+// wait asks, and returns the answer unless ctx ends first.
+func (q *queue[Q, A]) wait(ctx context.Context, about Q) (answer A, err error) {
+	select {
+	case answer = <-q.ask(about):
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	return answer, err
+}
+
 func (q *queue[Q, A]) len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -1,6 +1,9 @@
 package scheduler
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Patience is how long a message may wait in a worker before it is given back. Call
 // Shed about this often while any message is Waiting.
@@ -8,6 +11,15 @@ const Patience = 5 * horizon
 
 // Waiting is the number of messages held and not started.
 func (s *Scheduler) Waiting() int { return s.waiting }
+
+// Unstarted lists those messages.
+func (s *Scheduler) Unstarted() []*Item {
+	items := slices.Clone(s.ready)
+	for _, l := range s.lanes {
+		items = append(items, l.followers...)
+	}
+	return items
+}
 
 // Shed gives back what waits behind slow handlers, so that it neither takes the room
 // of other keys nor is hoarded while another worker is idle.
