@@ -111,7 +111,7 @@ func TestResultsStillCountIfNobodyTookTheExpiredLease(t *testing.T) {
 	proxy.Cut()
 
 	again := expect(t, messages, "cancelled")
-	require.Equal(t, 1, attempt(again))
+	require.Equal(t, 2, attempt(again), "the run that was broken off counts")
 	require.NoError(t, again.Context().Err())
 	again.Ack()
 	db.AwaitDrained()

@@ -47,7 +47,7 @@ func (b *sharedBacklog) take(lease int64) store.Reply {
 	x.Claim++
 	reply, err := b.store.Exchange(b.t.Context(), b.pool, &b.sub, x)
 	require.NoError(b.t, err)
-	require.NoError(b.t, b.store.Fetch(b.t.Context(), b.pool, reply.Claimed))
+	require.NoError(b.t, b.store.Fetch(b.t.Context(), b.pool, &b.sub, reply.Claimed))
 	require.False(b.t, reply.Lost)
 	for _, c := range reply.Claimed {
 		x.Known, x.Holding, x.Lanes = x.Claim, true, append(x.Lanes, c.Key)
