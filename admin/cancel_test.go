@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
 
@@ -44,6 +45,22 @@ func TestCancelEndsJobsInEveryStateAndNoEvent(t *testing.T) {
 
 	f.publish(mail, "k", "next")
 	f.expect(f.subscribe(mailQueue, subscriber.Config{ConsumerGroup: "jobs", Concurrency: 1}), "next")
+}
+
+func TestCancelStopsARunningJob(t *testing.T) {
+	f := setup(t)
+	f.publish(mail, "k", "1", "2")
+	messages := f.subscribe(mailQueue, group("jobs"))
+	running := testdb.Receive(t, messages)
+
+	f.changed(1)(f.Cancel(f.ctx, admin.Filter{UUID: "1", State: admin.InFlight}, byAnn))
+	assert.Equal(t, admin.Cancelled, f.delivery("1").Outcome)
+	testdb.AwaitClosed(t, running.Context().Done())
+	running.Ack()
+	f.expect(messages, "2")
+	f.AwaitDrained()
+	d := f.delivery("1")
+	assert.Equal(t, []string{"cancelled", "ann"}, []string{string(d.Outcome), d.By})
 }
 
 func TestCancelWorksInBatches(t *testing.T) {

@@ -61,6 +61,28 @@ func TestADiscardedMessageSaysWhenByWhomAndWhy(t *testing.T) {
 	assert.Regexp(t, `"state":"done".*"outcome":"discarded","ended_at":"2.*","by":"ann"`, string(encoded))
 }
 
+func TestASuccessKeepsTheFailuresBeforeIt(t *testing.T) {
+	f := setup(t)
+	f.publish("t", "k", "1")
+	f.consume("t", group("plain"), nil)
+	f.consume("t", subscriber.Config{ConsumerGroup: "g", MaxAttempts: 2}, map[string]error{"1": errors.New("refused")})
+	f.changed(1)(f.Requeue(f.ctx, all, byAnn))
+	f.consume("t", group("g"), nil)
+
+	assert.Equal(t, []string{"g failed 1 refused", "g failed 2 refused", "g requeued 0", "g succeeded 1"}, f.story("1"))
+	msg := f.message("1")
+	assert.True(t, slices.IsSortedFunc(msg.History, func(a, b admin.HistoryEntry) int { return a.At.Compare(b.At) }))
+	assert.NotEmpty(t, msg.History[0].By)
+	assert.Equal(t, "ann", msg.History[2].By)
+	assert.Equal(t, []admin.Delivery{
+		{
+			Ref: admin.Ref{Group: "g", Pattern: "t"}, State: admin.Done, LastError: "refused",
+			Outcome: admin.Succeeded, EndedAt: msg.History[3].At, By: msg.History[3].By,
+		},
+		{Ref: admin.Ref{Group: "plain", Pattern: "t"}, State: admin.Done, Outcome: admin.Succeeded},
+	}, msg.Deliveries)
+}
+
 func TestALongHistorySaysWhatWasDropped(t *testing.T) {
 	f := setup(t)
 	f.publish("t", "", "1")
@@ -116,6 +138,24 @@ func TestCleanupSignsTheDeadLettersThatItDiscards(t *testing.T) {
 		assert.ErrorIs(t, errOf(f.Discard(f.ctx, all, admin.Options{By: by})), admin.ErrInvalid)
 		assert.ErrorIs(t, errOf(f.Cancel(f.ctx, all, admin.Options{By: by})), admin.ErrInvalid)
 	}
+}
+
+func TestAJobShowsItsWorkerProgressAndResult(t *testing.T) {
+	f := setup(t)
+	f.publish(mail, "", "1")
+	running := testdb.Receive(t, f.subscribe(mailQueue, group("jobs")))
+	f.Exec(`select outbox.report(subscription_id, message_id, lease_id, claim, kind, value)
+		from outbox.deliveries, (values ('progress', '{"rows":9007199254740993}'), ('result', '"sent"')) v (kind, value)`)
+
+	msg := f.message("1")
+	assert.Equal(t, testdb.Value[string](f.DB, `select worker from outbox.leases`), msg.Deliveries[0].Worker)
+	assert.Equal(t, `{"rows":9007199254740993}`, string(msg.Progress))
+	assert.Nil(t, msg.Result, "the run may yet fail")
+
+	running.Ack()
+	f.AwaitDrained()
+	assert.Equal(t, `"sent"`, string(f.message("1").Result))
+	assert.Empty(t, f.delivery("1").Worker)
 }
 
 // everyOutcome leaves messages that have ended in each way, some of them by requests that nobody

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/subscriber"
 )
 
 func TestShowAndListTellHowAMessageEnded(t *testing.T) {
@@ -50,4 +52,20 @@ func TestCancel(t *testing.T) {
 	assert.Equal(t, "Cancelled 1 job.\n", o.prints("cancel --job mail --by ann"))
 	assert.Regexp(t, `(?s)Progress: +\{"rows":"\\u202e3"\}\n.*Outcome: +cancelled\n.*By: +ann\n`, o.prints("show 4"))
 	assert.Contains(t, o.exits(exitNotFound, "cancel 4").stderr, "no unfinished job")
+}
+
+func TestShowFollowsAJobToItsResult(t *testing.T) {
+	o := newStuckOutbox(t)
+	sub, err := subscriber.New(o.Pool, subscriber.Config{ConsumerGroup: "jobs"}, nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, sub.Close()) })
+	messages, err := sub.Subscribe(t.Context(), "$job/default/*")
+	require.NoError(t, err)
+	running := testdb.Receive(t, messages)
+	o.Exec(`insert into outbox.reports (message_id, kind, value) values (4, 'result', '{"sent":true}')`)
+	assert.Contains(t, o.prints("show 4"), "Worker:       "+testdb.Value[string](o.DB, `select worker from outbox.leases`))
+
+	running.Ack()
+	o.Await(`select not exists (select from outbox.leases)`)
+	assert.Regexp(t, `(?s)Result: +\{"sent":true\}\n.*Outcome: +succeeded\n$`, o.prints("show 4"))
 }
