@@ -29,7 +29,7 @@ import (
 const (
 	// Unlimited retries for ever.
 	Unlimited = retrymw.Unlimited
-	// NoRetries runs a job once. Zero cannot say that, since it stands for the default.
+	// NoRetries starts a job once, even if its worker dies. Zero cannot say that, since it stands for the default.
 	NoRetries = -2
 )
 

@@ -17,9 +17,9 @@ type Config struct {
 	// MaxAttempts is how often a message runs before it becomes a dead letter, or
 	// [Unlimited]. [outbox.SetMaxAttempts] overrides it. The default is the subscriber's.
 	//
-	// A message that keeps crashing its worker never reaches any middleware once it is
-	// past the subscriber's own MaxAttempts: the subscriber makes it a dead letter, with
-	// no hook and no copy on PoisonTopic.
+	// A message that crashes its worker never reaches any middleware again once it has spent
+	// its own limit or the subscriber's: the subscriber makes it a dead letter, with no hook
+	// and no copy on PoisonTopic. Jobs do call their hooks.
 	MaxAttempts int
 
 	// Backoff gives the wait after a failed attempt. The default is the subscriber's.

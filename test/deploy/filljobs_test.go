@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -54,4 +55,30 @@ func drainJobs(t *testing.T, db *testdb.DB) {
 	assert.True(t, enqueueUnique(t, pub, "waiting"), "a waiting job holds its key")
 	assert.False(t, enqueueUnique(t, pub, "done"), "a finished job has freed its key")
 	assert.ElementsMatch(t, []string{"waiting", "done", "tick"}, burst(t, db))
+}
+
+// followJobs debounces, cancels and asks about jobs as a publisher.
+func (d deployment) followJobs(t *testing.T) {
+	ctx, pub := t.Context(), newPublisher(t, d.publisher, publisher.Config{Schema: d.schema})
+	job := jobs.Define("followed", func(ctx context.Context, name string) error {
+		return errors.Join(jobs.SetProgress(ctx, 1), jobs.SetResult(ctx, name))
+	}, jobs.Config{Queue: "followed", Retries: jobs.NoRetries})
+	debounced := jobs.Options{UniqueKey: "debounced", Debounce: time.Microsecond}
+	enqueued, err := job.EnqueueBatch(ctx, pub, []jobs.Item[string]{{Args: "cancelled"}, {Args: "first", Options: debounced}, {Args: "last", Options: debounced}})
+	require.NoError(t, err)
+	_, err = job.Cancel(ctx, pub, jobs.Ref{UUID: enqueued[0].UUID})
+	require.NoError(t, err)
+	status, err := job.Status(ctx, pub, jobs.Ref{UniqueKey: "debounced"})
+	require.NoError(t, err)
+	assert.Equal(t, jobs.Waiting, status.State)
+
+	worker, err := jobs.NewWorker(d.worker, []jobs.Definition{job}, jobs.WorkerConfig{Schema: d.schema, PollInterval: poll}, nil)
+	require.NoError(t, err)
+	require.NoError(t, worker.Burst(ctx))
+	for i, want := range []jobs.State{jobs.Cancelled, jobs.Superseded, jobs.Succeeded} {
+		status, err = job.Status(ctx, pub, jobs.Ref{UUID: enqueued[i].UUID})
+		require.NoError(t, err)
+		assert.Equal(t, want, status.State)
+	}
+	assert.Equal(t, `"last"`, string(status.Result))
 }

@@ -32,18 +32,25 @@ func documentedGrants(t *testing.T) []string {
 
 func TestRolesWithTheDocumentedGrants(t *testing.T) {
 	t.Parallel()
-	testRoles(t, store.Version, documentedGrants(t))
+	testRoles(t, store.Version, documentedGrants(t), true)
 }
 
-func TestRolesThatWereGrantedBeforeAnUpgrade(t *testing.T) {
+// A deployment's scripts may make the first release's grants on a new installation too.
+func TestRolesWithTheGrantsOfTheFirstRelease(t *testing.T) {
 	t.Parallel()
 	script, err := os.ReadFile("testdata/grants1.sql")
 	require.NoError(t, err)
-	testRoles(t, 1, strings.Split(strings.ReplaceAll(string(script), "\r\n", "\n"), "\n\n")[1:])
+	for name, version := range map[string]int{"made before the upgrade": 1, "made after it": store.Version} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testRoles(t, version, strings.Split(strings.ReplaceAll(string(script), "\r\n", "\n"), "\n\n")[1:], false)
+		})
+	}
 }
 
 // testRoles makes the grants at a version of the schema, and uses them at the current one.
-func testRoles(t *testing.T, version int, grants []string) {
+// Today's grants must also do for today's features.
+func testRoles(t *testing.T, version int, grants []string, current bool) {
 	db := testdb.Empty(t)
 	// Roles belong to the cluster, which outlives this test.
 	prefix := db.Name + "_"
@@ -101,7 +108,8 @@ func testRoles(t *testing.T, version int, grants []string) {
 		return err
 	}
 	require.ErrorContains(t, temporary(d.worker), "grant it DELETE on")
-	if version == store.Version {
+	if current {
+		d.followJobs(t)
 		require.NoError(t, temporary(listener))
 		assert.Equal(t, []string{"replies"}, testdb.Column[string](db, `select pattern from outbox.listened`))
 	}

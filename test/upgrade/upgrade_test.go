@@ -87,6 +87,8 @@ func TestRollingUpgrade(t *testing.T) {
 	migration.await(waiting)
 	t.Logf("interrupted after %s:\n%s", time.Since(began).Round(time.Millisecond), migration.signal(syscall.SIGINT).output())
 	assert.Contains(t, start(t, operator, current.command, "migrate", "status").succeeds(), "can be used")
+	s.Exec(`select outbox.cancel('$job/default/job', outbox.enqueue('$job/default/job', '"cannot be decoded"'))`)
+	s.Await(`select count(distinct kind) = 2 from outbox.history where kind in ('cancelled', 'failed')`) // by old workers
 	workers = append(workers, start(t, s.as("worker"), current.app, "work", "new"))
 	publishers = append(publishers, start(t, s.as("publisher"), current.app, "publish", "new"))
 	s.awaitWork("old", "new")
@@ -114,6 +116,7 @@ func TestRollingUpgrade(t *testing.T) {
 	operate("requeue", "--key", "jammed")
 	s.Await(`select exists (select from outbox.deliveries where state = 'dead')`)
 	operate("discard", "--key", "jammed", "--state", "dead")
+	assert.Contains(t, start(t, operator, current.command, "list", "--outcome", "discarded").succeeds(), "jammed")
 	operate("cleanup")
 
 	for _, p := range publishers {
