@@ -31,7 +31,8 @@ type Ref struct {
 //
 // A running job's context ends within a second of the commit, with the cause [ErrCancelled]. The
 // job may yet succeed first. Either its writes commit and it has [Succeeded], or it is [Cancelled]
-// and they do not. [Job.Wait] tells which.
+// and they do not. [Job.Wait] tells which, maybe before the function has returned. Its Key goes on
+// only then, and what it does outside its transaction stays done.
 func (j *Job[T]) Cancel(ctx context.Context, pub *publisher.Publisher, ref Ref) (found bool, err error) {
 	job, err := j.spec.resolve(pub, ref)
 	if err == nil {

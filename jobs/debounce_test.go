@@ -81,6 +81,17 @@ func TestDebounceSupersedesAJobThatIsRetryingOrDead(t *testing.T) {
 	assert.Zero(t, r.count("outbox.deliveries"))
 }
 
+func TestAPlainUniqueJobLeavesNoDeadLetterInTheWayOfDebouncedOnes(t *testing.T) {
+	r := newRig(t)
+	r.enqueue(moody, "die", atOnce)
+	r.burst(moody)
+	r.enqueue(moody, "plain", jobs.Options{UniqueKey: "doc"})
+	r.burst(moody)
+	r.enqueue(moody, "last", atOnce)
+	r.burst(moody)
+	assert.Equal(t, []string{"plain", "last"}, r.effects())
+}
+
 func TestMaxWaitBoundsHowLongEnqueuesPutOffARun(t *testing.T) {
 	r := newRig(t)
 	options := jobs.Options{UniqueKey: "doc", Debounce: time.Hour, MaxWait: time.Hour}

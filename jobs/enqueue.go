@@ -43,7 +43,8 @@ type Options struct {
 	// Debounce holds the job back for this long, and makes it supersede the earlier job with its
 	// UniqueKey in place of giving way to it. So after the last enqueue the job runs with that
 	// enqueue's arguments, even if a run was in progress. Runs of one UniqueKey never overlap, as
-	// long as all have the same Key or none. It needs a UniqueKey, and no Delay or RunAt.
+	// long as all its enqueues are debounced and have the same Key or none. It needs a UniqueKey,
+	// and no Delay or RunAt.
 	Debounce time.Duration
 
 	// MaxWait, if set, is the longest that further enqueues can put off a debounced job, from the

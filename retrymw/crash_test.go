@@ -2,11 +2,13 @@ package retrymw_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/publisher"
 	"github.com/watermill-outbox/outbox/retrymw"
 )
 
@@ -48,4 +50,22 @@ func TestALastAttemptThatCannotBeMarkedDoesNotStart(t *testing.T) {
 	require.Empty(t, r.delivered)
 	r.Exec("alter table outbox.deliveries drop constraint broken")
 	require.Equal(t, 1, testdb.Receive(t, r.delivered).Delivery.Attempt)
+}
+
+func TestACrashOnTheLastAttemptIsNotForgottenWhileItsCopyFails(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	poison, err := publisher.New(r.Pool, publisher.Config{}, nil)
+	require.NoError(t, err)
+	r.config.MaxAttempts, r.config.Backoff, r.config.PoisonPublisher, r.config.PoisonTopic = 1, retrymw.Fixed(10*time.Millisecond), poison, "poison"
+	r.Exec("alter table outbox.messages add constraint broken check (topic <> 'poison')")
+	r.Exec("select outbox.publish('t', '', uuid => 'm', delay => '1 hour')")
+	r.start(always(nil))
+	r.awaitStored("m", "due", 0)
+	r.Exec("update outbox.deliveries set attempts = 1, suspicion = 3, due_at = now()")
+	for range 2 {
+		require.ErrorContains(t, testdb.Receive(t, r.failed).Err, "poison topic")
+	}
+	r.Exec("alter table outbox.messages drop constraint broken")
+	require.Contains(t, r.awaitStored("m", "dead", 1), "may have run")
 }

@@ -113,7 +113,7 @@ func (r *run) fail(err error, verdict handling.Verdict) error {
 	if verdict.Dead {
 		if poisonErr := r.poison(verdict.Error); poisonErr != nil {
 			err = fmt.Errorf("%w; %w", poisonErr, err)
-			verdict = handling.Verdict{Error: wire.CleanError(err.Error()), Spend: true, Delay: r.delivery.Wait(r.backoff)}
+			verdict = handling.Verdict{Error: wire.CleanError(err.Error()), Spend: verdict.Spend, Delay: r.delivery.Wait(r.backoff)}
 		}
 	}
 	r.delivery.SetVerdict(verdict)

@@ -125,7 +125,7 @@ begin
         for update skip locked));
 
     delete from @schema@.cancels c
-    where ctid = any (v_rows) and not exists (select from @schema@.deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
+    where message_id = any (v_ids) and not exists (select from @schema@.deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
     update @schema@.cancels set deferred = true where ctid = any (v_rows);
     return cardinality(v_rows) = c_rows;
 end $$;
@@ -143,8 +143,8 @@ end $$;
 create function @schema@.reopen(p_queue text, p_left int8multirange) returns void
 language plpgsql as $$
 begin
-    if (select message_id from @schema@.cancels
-        where queue = p_queue and deferred and message_id >= lower(p_left) order by message_id limit 1) < upper(p_left)
+    if (select min(message_id) from @schema@.cancels
+        where queue = p_queue and deferred and message_id >= lower(p_left) and message_id < upper(p_left)) is not null
     then
         update @schema@.cancels set deferred = false
         where ctid = any (array(
@@ -153,13 +153,25 @@ begin
     end if;
 end $$;
 
+-- any_request is false if none of the jobs has one, which a single probe most often shows. It keeps to
+-- their span, since deleted requests pile up below that under an old snapshot.
+create function @schema@.any_request(p_ids bigint[]) returns boolean
+language plpgsql stable as $$
+declare
+    v_first bigint;
+    v_last  bigint;
+begin
+    select min(id), max(id) into v_first, v_last from unnest(p_ids) id;
+    return (select min(message_id) from @schema@.cancels where message_id between v_first and v_last) is not null;
+end $$;
+
 -- turn_away ends the arrivals that are withdrawn before they get a delivery, and returns the others.
 create function @schema@.turn_away(s @schema@.subscriptions, p_arrivals @schema@.arrival[]) returns @schema@.arrival[]
 language plpgsql as $$
 declare
     v_entries @schema@.entry[];
 begin
-    if not exists (select from @schema@.cancels where queue = s.pattern order by deferred, message_id) then
+    if not @schema@.any_request(array(select id from unnest(p_arrivals))) then
         return p_arrivals;
     end if;
     v_entries := array(
@@ -177,7 +189,7 @@ end $$;
 create function @schema@.jobs_to_stop(p_ids bigint[], p_just_leased boolean) returns bigint[]
 language plpgsql stable set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 begin
-    if (select min(message_id) from @schema@.cancels) is null then
+    if not @schema@.any_request(p_ids) then
         return '{}';
     end if;
     return array(

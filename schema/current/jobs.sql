@@ -6,13 +6,14 @@ language sql immutable as $$
 $$;
 
 -- job_standing says whether a job is waiting, leased or dead. The state is NULL if it is finished, withdrawn
--- or no job. stopping means that it is leased, and has been asked to stop.
-create function @schema@.job_standing(p_message bigint, out uuid text, out queue text, out state text, out stopping boolean)
+-- or no job. stopping means that it is leased, and has been asked to stop. d is its delivery, if any.
+create function @schema@.job_standing(
+    p_message bigint, out uuid text, out queue text, out state text, out stopping boolean, out d @schema@.deliveries
+)
 language plpgsql stable set enable_seqscan = off set jit = off as $$
 declare
     v_xid xid8;
     s     @schema@.subscriptions;
-    d     @schema@.deliveries;
 begin
     stopping := false;
     select m.uuid, @schema@.queue_of(m.topic), m.xid into uuid, queue, v_xid from @schema@.messages m where m.id = p_message and starts_with(m.topic, '$job/');
@@ -70,6 +71,7 @@ declare
     v_holders text[] := '{}';
     v_holder  text;
     v_due_at  timestamptz;
+    v_latest  record;
     u         @schema@.unique_jobs;
     j         record;
 begin
@@ -86,7 +88,12 @@ begin
             j.key := coalesce(nullif(j.key, ''), @schema@.debounce_key(v_job, u.key));
         else
             if u.message_id is not null then
-                v_holder := (select uuid from @schema@.job_standing(u.message_id) where state <> 'dead' and not stopping);
+                v_latest := @schema@.job_standing(u.message_id);
+                v_holder := case when v_latest.state <> 'dead' and not v_latest.stopping then v_latest.uuid end;
+                -- Once it is not the latest, nothing else would keep it from blocking later debounced jobs.
+                if v_latest.state = 'dead' and starts_with((v_latest.d).lane, '$debounce/') then
+                    u := @schema@.supersede(u, null);
+                end if;
             end if;
             v_due_at := least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond');
             u.deadline := null;
@@ -124,8 +131,9 @@ $$;
 
 -- supersede makes way for a debounced job, and returns its key's row with the new deadline.
 --
--- The latest job is spared if it is leased, or has reached its deadline: under steady enqueues, a queue
--- that lags would otherwise never run any. One spared job that waits is enough, however long workers are away.
+-- The latest job is spared if it is leased, or has reached its deadline without a run: under steady
+-- enqueues, a queue that lags would otherwise never run any. One spared job that waits is enough,
+-- however long workers are away.
 create function @schema@.supersede(u @schema@.unique_jobs, p_max_wait interval) returns @schema@.unique_jobs
 language plpgsql as $$
 declare
@@ -136,7 +144,7 @@ begin
     select array_agg(id), bool_or(j.state = 'waiting') into u.earlier, v_waits
     from unnest(u.earlier) id, @schema@.job_standing(id) j
     where j.state is not null;
-    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and v_waits is not true);
+    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and (v_latest.d).failed_at is null and v_waits is not true);
     if v_latest.state is not null then
         insert into @schema@.cancels (message_id, outcome, queue, spare) values (u.message_id, 'superseded', v_latest.queue, v_spare is true);
         u.earlier := u.earlier || u.message_id;

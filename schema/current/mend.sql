@@ -116,21 +116,3 @@ begin
     perform @schema@.wake(s.pattern);
     return v_count;
 end $$;
-
--- discard_unqueued deletes jobs whose queue has no subscription yet, and so nowhere to note that
--- they are not to run. It is the exception here: its lock keeps any subscription from appearing.
-create function @schema@.discard_unqueued(p_ids bigint[]) returns bigint
-language plpgsql set jit = off as $$
-declare
-    v_count bigint;
-begin
-    perform from @schema@.settings for update;
-    delete from @schema@.messages m
-    where id = any (p_ids) and starts_with(topic, '$job/')
-      and topic <> all (array(
-          select topic from @schema@.readers(
-              array(select id from @schema@.subscriptions), array(select distinct topic from @schema@.messages where id = any (p_ids)))))
-      and not exists (select from @schema@.deliveries where message_id = m.id);
-    get diagnostics v_count = row_count;
-    return v_count;
-end $$;

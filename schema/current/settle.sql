@@ -85,16 +85,21 @@ begin
                    coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
                    least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
                    case when f.spend is not true then d.unproven end,
-                   -- A snooze may come from a worker that could not judge a crash on the last attempt.
-                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion
-                        when d.suspicion = 3 and not (f.spend or f.dead) then 3 else 0 end,
-                   case when f.spend is null then d.failed_at else clock_timestamp() end,
-                   case when f.spend is null then d.last_error when f.spend or f.dead then f.error
-                        else @schema@.beside_kept(f.error, coalesce(d.kept_error, d.last_error)) end,
-                   case when f.spend is null then d.kept_error when f.spend or f.dead then null else coalesce(d.kept_error, d.last_error, '') end,
-                   case when f.spend is null then d.waits_for else f.waits_for end
+                   case verdict
+                       when 'failed' then 0
+                       -- It may come from a worker that could not judge a crash on the last attempt.
+                       when 'snoozed' then case when d.suspicion = 3 then 3 else 0 end
+                       when 'lapsed' then case when d.last_run then 3 else d.suspicion end
+                       else d.suspicion end,
+                   case verdict when 'released' then d.failed_at else clock_timestamp() end,
+                   case verdict when 'released' then d.last_error when 'snoozed' then @schema@.beside_kept(f.error, kept) else f.error end,
+                   case verdict when 'released' then d.kept_error when 'snoozed' then coalesce(kept, '') end,
+                   case verdict when 'released' then d.waits_for else f.waits_for end
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
-                as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text))
+                    as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text),
+                lateral (
+                    select case when f.spend is null then 'released' when f.lapsed then 'lapsed' when f.spend or f.dead then 'failed' else 'snoozed' end,
+                           coalesce(d.kept_error, d.last_error)) judged (verdict, kept))
     where message_id = any (v_locked) and subscription_id = s.id;
     perform @schema@.note_due(s.id, v_locked);
     perform @schema@.note_failures(s.id, array(

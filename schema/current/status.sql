@@ -20,13 +20,12 @@ declare
     v_ending record;
     v_due_at timestamptz;
     s        @schema@.subscriptions;
-    d        @schema@.deliveries;
+    d        @schema@.deliveries := v_job.d;
 begin
     if v_job.uuid is null then
         return null;
     end if;
     select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = v_job.queue;
-    select * into d from @schema@.deliveries where message_id = v_id and subscription_id = s.id;
     v_ending := @schema@.ending(s, v_id);
     if v_job.state = 'waiting' then
         v_due_at := coalesce(d.due_at, (select due_at from @schema@.messages where id = v_id));

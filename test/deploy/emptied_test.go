@@ -92,7 +92,7 @@ func TestARepairLosesNoData(t *testing.T) {
 			require.NoError(t, schema.Migrate(t.Context(), db.Pool, schema.Config{Logger: log}))
 			assert.Contains(t, fmt.Sprint(log.Captured()), "retention is off")
 			assert.True(t, testdb.Value[bool](db, `select retention is null and inbox_retention is null from outbox.settings`))
-			drain(t, db)
+			drainVersion(t, db, version)
 			assert.Positive(t, testdb.Value[int64](db, `select floor_id from outbox.settings`), "the old transaction ids are set aside")
 		})
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/inboxmw"
+	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/internal/testkit/testproxy"
 	"github.com/watermill-outbox/outbox/publisher"
@@ -47,6 +48,7 @@ func fill(t *testing.T, db *testdb.DB) {
 	t.Helper()
 	db.Exec(`update outbox.settings set retention = '200 years', inbox_retention = '200 years'`)
 	pub := newPublisher(t, db.Pool, publisher.Config{})
+	fillAccounts(t, db)
 	fillJobs(t, db, pub)
 	require.NoError(t, newSubscriber(t, db.Pool, subscriber.Config{ConsumerGroup: "audit"}, nil).SubscribeInitialize(pattern))
 
@@ -160,10 +162,19 @@ var everything = slices.Concat(finished, committed, blocked, owed, newer)
 // what it has not finished, in key order.
 func drain(t *testing.T, db *testdb.DB) {
 	t.Helper()
+	drainVersion(t, db, store.Version)
+}
+
+// drainVersion is drain for what was filled at a version of the schema.
+func drainVersion(t *testing.T, db *testdb.DB, version int) {
+	t.Helper()
 	publish(t, newPublisher(t, db.Pool, publisher.Config{}), newer...)
 	expect(t, db, "billing", slices.Concat(owed, newer))
 	expect(t, db, "audit", everything)
 	drainJobs(t, db)
+	if version >= 2 {
+		drainAccounts(t, db)
+	}
 
 	tx := db.Begin()
 	for name, unseen := range map[string]bool{"acked:1": false, "committed:1": false, "leased:1": true} {

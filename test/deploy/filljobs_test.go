@@ -3,15 +3,18 @@ package deploy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/jobs"
 	"github.com/watermill-outbox/outbox/publisher"
+	"github.com/watermill-outbox/outbox/retrymw"
 )
 
 type noteArgs struct {
@@ -55,6 +58,42 @@ func drainJobs(t *testing.T, db *testdb.DB) {
 	assert.True(t, enqueueUnique(t, pub, "waiting"), "a waiting job holds its key")
 	assert.False(t, enqueueUnique(t, pub, "done"), "a finished job has freed its key")
 	assert.ElementsMatch(t, []string{"waiting", "done", "tick"}, burst(t, db))
+}
+
+// accounted fails once, and then reports its argument.
+var accounted = jobs.Define("accounted", func(ctx context.Context, name string) error {
+	if d, _ := outbox.DeliveryFrom(ctx); d.Attempt == 1 {
+		return errors.New("a first attempt fails")
+	}
+	return errors.Join(jobs.SetProgress(ctx, name), jobs.SetResult(ctx, name))
+}, jobs.Config{Queue: "accounted", Backoff: retrymw.Fixed(0)})
+
+func burstAccounted(t *testing.T, db *testdb.DB) {
+	t.Helper()
+	worker, err := jobs.NewWorker(db.Pool, []jobs.Definition{accounted}, jobs.WorkerConfig{PollInterval: poll}, nil)
+	require.NoError(t, err)
+	require.NoError(t, worker.Burst(t.Context()))
+}
+
+// fillAccounts leaves a job with a history and a result, and requests that no worker has seen.
+func fillAccounts(t *testing.T, db *testdb.DB) {
+	t.Helper()
+	db.Exec(`select outbox.enqueue($1, '"succeeded"', uuid => 'succeeded')`, accounted.Topic())
+	burstAccounted(t, db)
+	db.Exec(`select outbox.cancel($1, outbox.enqueue($1, '"cancelled"', uuid => 'cancelled'))`, accounted.Topic())
+	db.Exec(`select outbox.enqueue($1, to_jsonb(u), 'key', debounce => '1 us', uuid => u) from unnest('{superseded,waiting}'::text[]) u`, accounted.Topic())
+}
+
+func drainAccounts(t *testing.T, db *testdb.DB) {
+	t.Helper()
+	burstAccounted(t, db)
+	for uuid, want := range map[string]string{
+		"succeeded": `succeeded 1 "succeeded"`, "cancelled": "cancelled 0 ", "superseded": "superseded 0 ", "waiting": `succeeded 1 "waiting"`,
+	} {
+		status, err := accounted.Status(t.Context(), newPublisher(t, db.Pool, publisher.Config{}), jobs.Ref{UUID: uuid})
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprintf("%s %d %s", status.State, len(status.Failures), status.Result))
+	}
 }
 
 // followJobs debounces, cancels and asks about jobs as a publisher.

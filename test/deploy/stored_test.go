@@ -34,7 +34,7 @@ func TestStoredDumps(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, version, installed)
 
-			drain(t, db.Migrate())
+			drainVersion(t, db.Migrate(), version)
 		})
 	}
 }

@@ -119,6 +119,19 @@ begin
     perform @schema@.save_cursor(s);
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.any_request(p_ids bigint[])
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    v_first bigint;
+    v_last  bigint;
+begin
+    select min(id), max(id) into v_first, v_last from unnest(p_ids) id;
+    return (select min(message_id) from @schema@.cancels where message_id between v_first and v_last) is not null;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.append_jobs(p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[], p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[], p_debounces bigint[], p_max_waits bigint[])
  RETURNS text[]
  LANGUAGE plpgsql
@@ -130,6 +143,7 @@ declare
     v_holders text[] := '{}';
     v_holder  text;
     v_due_at  timestamptz;
+    v_latest  record;
     u         @schema@.unique_jobs;
     j         record;
 begin
@@ -146,7 +160,12 @@ begin
             j.key := coalesce(nullif(j.key, ''), @schema@.debounce_key(v_job, u.key));
         else
             if u.message_id is not null then
-                v_holder := (select uuid from @schema@.job_standing(u.message_id) where state <> 'dead' and not stopping);
+                v_latest := @schema@.job_standing(u.message_id);
+                v_holder := case when v_latest.state <> 'dead' and not v_latest.stopping then v_latest.uuid end;
+                -- Once it is not the latest, nothing else would keep it from blocking later debounced jobs.
+                if v_latest.state = 'dead' and starts_with((v_latest.d).lane, '$debounce/') then
+                    u := @schema@.supersede(u, null);
+                end if;
             end if;
             v_due_at := least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond');
             u.deadline := null;
@@ -537,25 +556,6 @@ begin
     perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
     perform @schema@.wake(s.pattern);
     return cardinality(v_lanes);
-end $$;
-
-CREATE OR REPLACE FUNCTION @schema@.discard_unqueued(p_ids bigint[])
- RETURNS bigint
- LANGUAGE plpgsql
- SET jit TO 'off'
-AS $$
-declare
-    v_count bigint;
-begin
-    perform from @schema@.settings for update;
-    delete from @schema@.messages m
-    where id = any (p_ids) and starts_with(topic, '$job/')
-      and topic <> all (array(
-          select topic from @schema@.readers(
-              array(select id from @schema@.subscriptions), array(select distinct topic from @schema@.messages where id = any (p_ids)))))
-      and not exists (select from @schema@.deliveries where message_id = m.id);
-    get diagnostics v_count = row_count;
-    return v_count;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.drop_ended_holds(p_subscription integer)
@@ -1045,16 +1045,21 @@ begin
                    coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
                    least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
                    case when f.spend is not true then d.unproven end,
-                   -- A snooze may come from a worker that could not judge a crash on the last attempt.
-                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion
-                        when d.suspicion = 3 and not (f.spend or f.dead) then 3 else 0 end,
-                   case when f.spend is null then d.failed_at else clock_timestamp() end,
-                   case when f.spend is null then d.last_error when f.spend or f.dead then f.error
-                        else @schema@.beside_kept(f.error, coalesce(d.kept_error, d.last_error)) end,
-                   case when f.spend is null then d.kept_error when f.spend or f.dead then null else coalesce(d.kept_error, d.last_error, '') end,
-                   case when f.spend is null then d.waits_for else f.waits_for end
+                   case verdict
+                       when 'failed' then 0
+                       -- It may come from a worker that could not judge a crash on the last attempt.
+                       when 'snoozed' then case when d.suspicion = 3 then 3 else 0 end
+                       when 'lapsed' then case when d.last_run then 3 else d.suspicion end
+                       else d.suspicion end,
+                   case verdict when 'released' then d.failed_at else clock_timestamp() end,
+                   case verdict when 'released' then d.last_error when 'snoozed' then @schema@.beside_kept(f.error, kept) else f.error end,
+                   case verdict when 'released' then d.kept_error when 'snoozed' then coalesce(kept, '') end,
+                   case verdict when 'released' then d.waits_for else f.waits_for end
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
-                as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text))
+                    as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text),
+                lateral (
+                    select case when f.spend is null then 'released' when f.lapsed then 'lapsed' when f.spend or f.dead then 'failed' else 'snoozed' end,
+                           coalesce(d.kept_error, d.last_error)) judged (verdict, kept))
     where message_id = any (v_locked) and subscription_id = s.id;
     perform @schema@.note_due(s.id, v_locked);
     perform @schema@.note_failures(s.id, array(
@@ -1218,7 +1223,7 @@ CREATE OR REPLACE FUNCTION @schema@.is_queue(s @schema@.subscriptions)
  IMMUTABLE
 AS $$ select s.consumer_group = 'jobs' and starts_with(s.pattern, '$job/') $$;
 
-CREATE OR REPLACE FUNCTION @schema@.job_standing(p_message bigint, OUT uuid text, OUT queue text, OUT state text, OUT stopping boolean)
+CREATE OR REPLACE FUNCTION @schema@.job_standing(p_message bigint, OUT uuid text, OUT queue text, OUT state text, OUT stopping boolean, OUT d @schema@.deliveries)
  RETURNS record
  LANGUAGE plpgsql
  STABLE
@@ -1228,7 +1233,6 @@ AS $$
 declare
     v_xid xid8;
     s     @schema@.subscriptions;
-    d     @schema@.deliveries;
 begin
     stopping := false;
     select m.uuid, @schema@.queue_of(m.topic), m.xid into uuid, queue, v_xid from @schema@.messages m where m.id = p_message and starts_with(m.topic, '$job/');
@@ -1263,13 +1267,12 @@ declare
     v_ending record;
     v_due_at timestamptz;
     s        @schema@.subscriptions;
-    d        @schema@.deliveries;
+    d        @schema@.deliveries := v_job.d;
 begin
     if v_job.uuid is null then
         return null;
     end if;
     select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = v_job.queue;
-    select * into d from @schema@.deliveries where message_id = v_id and subscription_id = s.id;
     v_ending := @schema@.ending(s, v_id);
     if v_job.state = 'waiting' then
         v_due_at := coalesce(d.due_at, (select due_at from @schema@.messages where id = v_id));
@@ -1302,7 +1305,7 @@ CREATE OR REPLACE FUNCTION @schema@.jobs_to_stop(p_ids bigint[], p_just_leased b
  SET jit TO 'off'
 AS $$
 begin
-    if (select min(message_id) from @schema@.cancels) is null then
+    if not @schema@.any_request(p_ids) then
         return '{}';
     end if;
     return array(
@@ -2148,8 +2151,8 @@ CREATE OR REPLACE FUNCTION @schema@.reopen(p_queue text, p_left int8multirange)
  LANGUAGE plpgsql
 AS $$
 begin
-    if (select message_id from @schema@.cancels
-        where queue = p_queue and deferred and message_id >= lower(p_left) order by message_id limit 1) < upper(p_left)
+    if (select min(message_id) from @schema@.cancels
+        where queue = p_queue and deferred and message_id >= lower(p_left) and message_id < upper(p_left)) is not null
     then
         update @schema@.cancels set deferred = false
         where ctid = any (array(
@@ -2546,7 +2549,7 @@ begin
     select array_agg(id), bool_or(j.state = 'waiting') into u.earlier, v_waits
     from unnest(u.earlier) id, @schema@.job_standing(id) j
     where j.state is not null;
-    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and v_waits is not true);
+    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and (v_latest.d).failed_at is null and v_waits is not true);
     if v_latest.state is not null then
         insert into @schema@.cancels (message_id, outcome, queue, spare) values (u.message_id, 'superseded', v_latest.queue, v_spare is true);
         u.earlier := u.earlier || u.message_id;
@@ -2937,7 +2940,7 @@ AS $$
 declare
     v_entries @schema@.entry[];
 begin
-    if not exists (select from @schema@.cancels where queue = s.pattern order by deferred, message_id) then
+    if not @schema@.any_request(array(select id from unnest(p_arrivals))) then
         return p_arrivals;
     end if;
     v_entries := array(
@@ -3064,7 +3067,7 @@ begin
         for update skip locked));
 
     delete from @schema@.cancels c
-    where ctid = any (v_rows) and not exists (select from @schema@.deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
+    where message_id = any (v_ids) and not exists (select from @schema@.deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
     update @schema@.cancels set deferred = true where ctid = any (v_rows);
     return cardinality(v_rows) = c_rows;
 end $$;

@@ -342,6 +342,22 @@ end $$;
 
 
 --
+-- Name: any_request(bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.any_request(p_ids bigint[]) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    v_first bigint;
+    v_last  bigint;
+begin
+    select min(id), max(id) into v_first, v_last from unnest(p_ids) id;
+    return (select min(message_id) from "outbox".cancels where message_id between v_first and v_last) is not null;
+end $$;
+
+
+--
 -- Name: append_jobs(text, text[], text[], text[], bytea[], text[], bigint[], bigint[], boolean, text[], bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -349,12 +365,13 @@ CREATE FUNCTION outbox.append_jobs(p_topic text, p_uuids text[], p_keys text[], 
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
-    AS $$
+    AS $_$
 declare
     v_job     text := split_part(p_topic, '/', 3);
     v_holders text[] := '{}';
     v_holder  text;
     v_due_at  timestamptz;
+    v_latest  record;
     u         "outbox".unique_jobs;
     j         record;
 begin
@@ -371,7 +388,12 @@ begin
             j.key := coalesce(nullif(j.key, ''), "outbox".debounce_key(v_job, u.key));
         else
             if u.message_id is not null then
-                v_holder := (select uuid from "outbox".job_standing(u.message_id) where state <> 'dead' and not stopping);
+                v_latest := "outbox".job_standing(u.message_id);
+                v_holder := case when v_latest.state <> 'dead' and not v_latest.stopping then v_latest.uuid end;
+                -- Once it is not the latest, nothing else would keep it from blocking later debounced jobs.
+                if v_latest.state = 'dead' and starts_with((v_latest.d).lane, '$debounce/') then
+                    u := "outbox".supersede(u, null);
+                end if;
             end if;
             v_due_at := least(nullif(j.run_at, '')::timestamptz, clock_timestamp() + nullif(j.delay, 0) * interval '1 microsecond');
             u.deadline := null;
@@ -389,7 +411,7 @@ begin
         v_holders := v_holders || coalesce(v_holder, j.uuid);
     end loop;
     return v_holders;
-end $$;
+end $_$;
 
 
 --
@@ -921,29 +943,6 @@ begin
     perform "outbox".wake(s.pattern);
     return cardinality(v_lanes);
 end $$;
-
-
---
--- Name: discard_unqueued(bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
---
-
-CREATE FUNCTION outbox.discard_unqueued(p_ids bigint[]) RETURNS bigint
-    LANGUAGE plpgsql
-    SET jit TO 'off'
-    AS $_$
-declare
-    v_count bigint;
-begin
-    perform from "outbox".settings for update;
-    delete from "outbox".messages m
-    where id = any (p_ids) and starts_with(topic, '$job/')
-      and topic <> all (array(
-          select topic from "outbox".readers(
-              array(select id from "outbox".subscriptions), array(select distinct topic from "outbox".messages where id = any (p_ids)))))
-      and not exists (select from "outbox".deliveries where message_id = m.id);
-    get diagnostics v_count = row_count;
-    return v_count;
-end $_$;
 
 
 --
@@ -1529,16 +1528,21 @@ begin
                    coalesce(clock_timestamp() + f.delay_us * interval '1 microsecond', d.due_at),
                    least(d.attempts::bigint + coalesce(f.spend::integer, 0), 2147483646),
                    case when f.spend is not true then d.unproven end,
-                   -- A snooze may come from a worker that could not judge a crash on the last attempt.
-                   case when f.lapsed and d.last_run then 3 when f.lapsed or f.spend is null then d.suspicion
-                        when d.suspicion = 3 and not (f.spend or f.dead) then 3 else 0 end,
-                   case when f.spend is null then d.failed_at else clock_timestamp() end,
-                   case when f.spend is null then d.last_error when f.spend or f.dead then f.error
-                        else "outbox".beside_kept(f.error, coalesce(d.kept_error, d.last_error)) end,
-                   case when f.spend is null then d.kept_error when f.spend or f.dead then null else coalesce(d.kept_error, d.last_error, '') end,
-                   case when f.spend is null then d.waits_for else f.waits_for end
+                   case verdict
+                       when 'failed' then 0
+                       -- It may come from a worker that could not judge a crash on the last attempt.
+                       when 'snoozed' then case when d.suspicion = 3 then 3 else 0 end
+                       when 'lapsed' then case when d.last_run then 3 else d.suspicion end
+                       else d.suspicion end,
+                   case verdict when 'released' then d.failed_at else clock_timestamp() end,
+                   case verdict when 'released' then d.last_error when 'snoozed' then "outbox".beside_kept(f.error, kept) else f.error end,
+                   case verdict when 'released' then d.kept_error when 'snoozed' then coalesce(kept, '') end,
+                   case verdict when 'released' then d.waits_for else f.waits_for end
             from jsonb_to_record(coalesce(p_failures -> d.message_id::text, '{}'))
-                as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text))
+                    as f (spend boolean, dead boolean, unblock boolean, lapsed boolean, delay_us bigint, error text, waits_for text),
+                lateral (
+                    select case when f.spend is null then 'released' when f.lapsed then 'lapsed' when f.spend or f.dead then 'failed' else 'snoozed' end,
+                           coalesce(d.kept_error, d.last_error)) judged (verdict, kept))
     where message_id = any (v_locked) and subscription_id = s.id;
     perform "outbox".note_due(s.id, v_locked);
     perform "outbox".note_failures(s.id, array(
@@ -1777,10 +1781,38 @@ CREATE FUNCTION outbox.is_queue(s outbox.subscriptions) RETURNS boolean
 
 
 --
+-- Name: deliveries; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.deliveries (
+    message_id bigint NOT NULL,
+    "position" bigint NOT NULL,
+    due_at timestamp with time zone NOT NULL,
+    lease_id bigint,
+    claim bigint,
+    subscription_id integer NOT NULL,
+    state outbox.delivery_state NOT NULL,
+    size integer NOT NULL,
+    attempts integer DEFAULT 0 NOT NULL,
+    suspicion smallint DEFAULT 0 NOT NULL,
+    committed boolean DEFAULT false NOT NULL,
+    lane text NOT NULL COLLATE pg_catalog."C",
+    failed_at timestamp with time zone,
+    last_error text,
+    waits_for text COLLATE pg_catalog."C",
+    kept_error text,
+    last_run boolean,
+    unproven integer,
+    cancelled boolean
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='20000', autovacuum_vacuum_cost_delay='1');
+
+
+--
 -- Name: job_standing(bigint); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.job_standing(p_message bigint, OUT uuid text, OUT queue text, OUT state text, OUT stopping boolean) RETURNS record
+CREATE FUNCTION outbox.job_standing(p_message bigint, OUT uuid text, OUT queue text, OUT state text, OUT stopping boolean, OUT d outbox.deliveries) RETURNS record
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
@@ -1788,7 +1820,6 @@ CREATE FUNCTION outbox.job_standing(p_message bigint, OUT uuid text, OUT queue t
 declare
     v_xid xid8;
     s     "outbox".subscriptions;
-    d     "outbox".deliveries;
 begin
     stopping := false;
     select m.uuid, "outbox".queue_of(m.topic), m.xid into uuid, queue, v_xid from "outbox".messages m where m.id = p_message and starts_with(m.topic, '$job/');
@@ -1826,13 +1857,12 @@ declare
     v_ending record;
     v_due_at timestamptz;
     s        "outbox".subscriptions;
-    d        "outbox".deliveries;
+    d        "outbox".deliveries := v_job.d;
 begin
     if v_job.uuid is null then
         return null;
     end if;
     select * into s from "outbox".subscriptions where consumer_group = 'jobs' and pattern = v_job.queue;
-    select * into d from "outbox".deliveries where message_id = v_id and subscription_id = s.id;
     v_ending := "outbox".ending(s, v_id);
     if v_job.state = 'waiting' then
         v_due_at := coalesce(d.due_at, (select due_at from "outbox".messages where id = v_id));
@@ -1868,7 +1898,7 @@ CREATE FUNCTION outbox.jobs_to_stop(p_ids bigint[], p_just_leased boolean) RETUR
     SET jit TO 'off'
     AS $$
 begin
-    if (select min(message_id) from "outbox".cancels) is null then
+    if not "outbox".any_request(p_ids) then
         return '{}';
     end if;
     return array(
@@ -2528,34 +2558,6 @@ end $$;
 
 
 --
--- Name: deliveries; Type: TABLE; Schema: outbox; Owner: -
---
-
-CREATE TABLE outbox.deliveries (
-    message_id bigint NOT NULL,
-    "position" bigint NOT NULL,
-    due_at timestamp with time zone NOT NULL,
-    lease_id bigint,
-    claim bigint,
-    subscription_id integer NOT NULL,
-    state outbox.delivery_state NOT NULL,
-    size integer NOT NULL,
-    attempts integer DEFAULT 0 NOT NULL,
-    suspicion smallint DEFAULT 0 NOT NULL,
-    committed boolean DEFAULT false NOT NULL,
-    lane text NOT NULL COLLATE pg_catalog."C",
-    failed_at timestamp with time zone,
-    last_error text,
-    waits_for text COLLATE pg_catalog."C",
-    kept_error text,
-    last_run boolean,
-    unproven integer,
-    cancelled boolean
-)
-WITH (autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='20000', autovacuum_vacuum_cost_delay='1');
-
-
---
 -- Name: parked_head(integer, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -3033,8 +3035,8 @@ CREATE FUNCTION outbox.reopen(p_queue text, p_left int8multirange) RETURNS void
     LANGUAGE plpgsql
     AS $$
 begin
-    if (select message_id from "outbox".cancels
-        where queue = p_queue and deferred and message_id >= lower(p_left) order by message_id limit 1) < upper(p_left)
+    if (select min(message_id) from "outbox".cancels
+        where queue = p_queue and deferred and message_id >= lower(p_left) and message_id < upper(p_left)) is not null
     then
         update "outbox".cancels set deferred = false
         where ctid = any (array(
@@ -3526,7 +3528,7 @@ begin
     select array_agg(id), bool_or(j.state = 'waiting') into u.earlier, v_waits
     from unnest(u.earlier) id, "outbox".job_standing(id) j
     where j.state is not null;
-    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and v_waits is not true);
+    v_spare := v_latest.state = 'leased' or (u.deadline <= clock_timestamp() and (v_latest.d).failed_at is null and v_waits is not true);
     if v_latest.state is not null then
         insert into "outbox".cancels (message_id, outcome, queue, spare) values (u.message_id, 'superseded', v_latest.queue, v_spare is true);
         u.earlier := u.earlier || u.message_id;
@@ -4007,7 +4009,7 @@ CREATE FUNCTION outbox.turn_away(s outbox.subscriptions, p_arrivals outbox.arriv
 declare
     v_entries "outbox".entry[];
 begin
-    if not exists (select from "outbox".cancels where queue = s.pattern order by deferred, message_id) then
+    if not "outbox".any_request(array(select id from unnest(p_arrivals))) then
         return p_arrivals;
     end if;
     v_entries := array(
@@ -4154,7 +4156,7 @@ begin
         for update skip locked));
 
     delete from "outbox".cancels c
-    where ctid = any (v_rows) and not exists (select from "outbox".deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
+    where message_id = any (v_ids) and not exists (select from "outbox".deliveries d where d.message_id = c.message_id and d.subscription_id = s.id offset 0);
     update "outbox".cancels set deferred = true where ctid = any (v_rows);
     return cardinality(v_rows) = c_rows;
 end $$;
@@ -4348,32 +4350,36 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '748', '2016-12-29 20:01:49.808479+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '749', '2016-12-29 20:01:49.833598+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (12, 8, '2016-12-29 19:52:41.831924+00', 8261525439300614847, 1, 3, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (11, 7, '2016-12-29 19:52:41.831388+00', NULL, NULL, 3, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (13, 9, '2016-12-29 19:52:41.831963+00', NULL, NULL, 3, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 11, '2016-12-29 19:52:41.831986+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 13, '2016-12-29 19:52:41.832+00', NULL, NULL, 3, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 15, '2016-12-29 19:52:41.832597+00', NULL, NULL, 3, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 16, '2016-12-29 20:52:41.832606+00', NULL, NULL, 3, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 14, '2016-12-29 20:52:41.832554+00', NULL, NULL, 3, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (21, 17, '8990-01-01 00:00:00+00', NULL, NULL, 3, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 10, '2016-12-29 19:52:41.831971+00', 8261525439300614847, 1, 3, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (10, 6, '2016-12-29 19:52:41.952968+00', NULL, NULL, 3, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 19:52:41.952971+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 12, '2016-12-29 20:52:41.953175+00', NULL, NULL, 3, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 19:52:41.953175+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 8, '2016-12-29 20:01:49.965111+00', 4432665035850886350, 1, 4, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 7, '2016-12-29 20:01:49.964652+00', NULL, NULL, 4, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 9, '2016-12-29 20:01:49.965153+00', NULL, NULL, 4, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 11, '2016-12-29 20:01:49.965169+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (21, 13, '2016-12-29 20:01:49.965184+00', NULL, NULL, 4, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (23, 15, '2016-12-29 20:01:49.965667+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (24, 16, '2016-12-29 21:01:49.965675+00', NULL, NULL, 4, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (22, 14, '2016-12-29 21:01:49.9656+00', NULL, NULL, 4, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (25, 17, '8990-01-01 00:00:00+00', NULL, NULL, 4, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 12, '2016-12-29 21:01:50.186174+00', NULL, NULL, 4, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 20:01:50.186178+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 6, '2016-12-29 20:01:50.20304+00', NULL, NULL, 4, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 20:01:50.203042+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 10, '2016-12-29 20:01:49.965162+00', 4432665035850886350, 1, 4, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (10, 3, 1, '2016-12-29 19:52:41.952971+00', 'failed', 1, 'vm:4500', 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (16, 3, 1, '2016-12-29 19:52:41.953175+00', 'failed', 1, 'vm:4500', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-29 20:01:49.567031+00', 'failed', 1, 'vm:17745', 'a first attempt fails');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-29 20:01:49.675432+00', 'succeeded', 2, 'vm:17745', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (20, 4, 1, '2016-12-29 20:01:50.186178+00', 'failed', 1, 'vm:17745', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (14, 4, 1, '2016-12-29 20:01:50.203042+00', 'failed', 1, 'vm:17745', 'the card was declined');
 
 
 --
@@ -4386,19 +4392,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:52:41.918282+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:52:41.92822+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:52:41.967849+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:52:41.969463+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:52:41.972914+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 19:52:41.9785+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:01:50.163748+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:01:50.193481+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:01:50.227383+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:01:50.234227+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:01:50.249311+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:01:50.259706+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (3, 8261525439300614847, 9, '2016-12-29 20:52:41.98127+00', false, NULL, '{leased,committed}', '{[12,13),[14,15)}', 0, 0, NULL, NULL, NULL, 'vm:4500');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (4, 4432665035850886350, 12, '2016-12-29 21:01:50.27394+00', false, NULL, '{leased,committed}', '{[16,17),[18,19)}', 0, 0, NULL, NULL, NULL, 'vm:17745');
 
 
 --
@@ -4411,89 +4417,97 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-29 19:52:41.652313+00', NULL, NULL, '$job/default/note', '', '10e065a4-3568-42bb-888c-49c31998b53b', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '742', '2016-12-29 19:52:41.799138+00', NULL, NULL, '$job/default/note', '', '48875ff3-fa47-43a9-a7a9-cef71bb47a2c', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '744', '2016-12-29 19:52:41.822016+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '746', '2016-12-29 19:52:41.830688+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '746', '2016-12-29 19:52:41.830746+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '746', '2016-12-29 19:52:41.830765+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '746', '2016-12-29 19:52:41.830773+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '746', '2016-12-29 19:52:41.830781+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '747', '2016-12-29 19:52:41.831348+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '747', '2016-12-29 19:52:41.831388+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '748', '2016-12-29 19:52:41.831924+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '748', '2016-12-29 19:52:41.831963+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '748', '2016-12-29 19:52:41.831971+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '748', '2016-12-29 19:52:41.831986+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '748', '2016-12-29 19:52:41.831993+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '748', '2016-12-29 19:52:41.832+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '749', '2016-12-29 19:52:41.832561+00', '2016-12-29 20:52:41.832554+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '749', '2016-12-29 19:52:41.832597+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '749', '2016-12-29 19:52:41.832607+00', '2016-12-29 20:52:41.832606+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '749', '2016-12-29 19:52:41.832623+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '769', '2016-12-29 19:52:42.012573+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '769', '2016-12-29 19:52:42.012647+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '769', '2016-12-29 19:52:42.01266+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '769', '2016-12-29 19:52:42.01267+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-29 20:01:49.411579+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '748', '2016-12-29 20:01:49.800743+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '749', '2016-12-29 20:01:49.827022+00', '2016-12-29 20:01:49.82661+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '749', '2016-12-29 20:01:49.833902+00', '2016-12-29 20:01:49.833852+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '750', '2016-12-29 20:01:49.835798+00', NULL, NULL, '$job/default/note', '', '95d02cb9-2a43-4956-ad91-cb80bbb387a1', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '757', '2016-12-29 20:01:49.934622+00', NULL, NULL, '$job/default/note', '', '0d0eb572-d2ca-40d7-b3a5-9c1eb62731c5', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '759', '2016-12-29 20:01:49.954722+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '761', '2016-12-29 20:01:49.963929+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '761', '2016-12-29 20:01:49.963995+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '761', '2016-12-29 20:01:49.964005+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '761', '2016-12-29 20:01:49.964014+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '761', '2016-12-29 20:01:49.964021+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '762', '2016-12-29 20:01:49.964597+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '762', '2016-12-29 20:01:49.964652+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '763', '2016-12-29 20:01:49.965111+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '763', '2016-12-29 20:01:49.965153+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '763', '2016-12-29 20:01:49.965162+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '763', '2016-12-29 20:01:49.965169+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '763', '2016-12-29 20:01:49.965177+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '763', '2016-12-29 20:01:49.965184+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '764', '2016-12-29 20:01:49.965626+00', '2016-12-29 21:01:49.9656+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '764', '2016-12-29 20:01:49.965667+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '764', '2016-12-29 20:01:49.965676+00', '2016-12-29 21:01:49.965675+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '764', '2016-12-29 20:01:49.965696+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '787', '2016-12-29 20:01:50.326843+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '787', '2016-12-29 20:01:50.326914+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '787', '2016-12-29 20:01:50.326927+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '787', '2016-12-29 20:01:50.326936+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 19:52:41.505012+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 19:52:41.546335+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 20:01:49.10779+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 20:01:49.194285+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 19:52:41.663229+00', '{"cron": "0 0 1 1 *", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 20:01:49.856372+00', '{"cron": "0 0 1 1 *", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-29 20:01:49.627234+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-29 20:01:49.644248+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724816341041594786, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724818689603523943, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/default/*', false, true, false, '2016-12-29 19:52:41.671385+00', 1, '739:739:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:52:41.695486+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (2, 'audit', 'order.*', false, true, false, '2016-12-29 19:52:41.804837+00', 0, '743:743:', NULL, NULL, NULL, 0, 0, '2016-12-29 19:52:41.804838+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (3, 'billing', 'order.*', false, true, false, '2016-12-29 19:52:41.847932+00', 21, '744:751:744', NULL, NULL, NULL, 0, 0, '2016-12-29 19:52:41.871996+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-29 20:01:49.428397+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-29 20:01:49.489601+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/default/*', false, true, false, '2016-12-29 20:01:49.860906+00', 5, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-29 20:01:49.886708+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (3, 'audit', 'order.*', false, true, false, '2016-12-29 20:01:49.945455+00', 0, '758:758:', NULL, NULL, NULL, 0, 0, '2016-12-29 20:01:49.945456+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (4, 'billing', 'order.*', false, true, false, '2016-12-29 20:01:49.988878+00', 25, '759:766:759', NULL, NULL, NULL, 0, 0, '2016-12-29 20:01:50.054933+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
 
 
 --
 -- Data for Name: unique_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (1, 'note', 'done', NULL, NULL);
-INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (2, 'note', 'waiting', NULL, NULL);
+INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (4, 'accounted', 'key', NULL, '{3}');
+INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (5, 'note', 'done', NULL, NULL);
+INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (6, 'note', 'waiting', NULL, NULL);
 
 
 --
 -- Name: messages_id_seq; Type: SEQUENCE SET; Schema: outbox; Owner: -
 --
 
-SELECT pg_catalog.setval('outbox.messages_id_seq', 25, true);
+SELECT pg_catalog.setval('outbox.messages_id_seq', 29, true);
 
 
 --
 -- Name: subscriptions_id_seq; Type: SEQUENCE SET; Schema: outbox; Owner: -
 --
 
-SELECT pg_catalog.setval('outbox.subscriptions_id_seq', 3, true);
+SELECT pg_catalog.setval('outbox.subscriptions_id_seq', 4, true);
 
 
 --
