@@ -16,8 +16,9 @@ type Inspection struct {
 	// Now is the database's time, just after the snapshot was taken.
 	Now time.Time
 
-	store *Store
-	tx    pgx.Tx
+	store     *Store
+	tx        pgx.Tx
+	withdrawn pgx.NamedArgs // see withdrawnArgs
 }
 
 // The idle timeout keeps a frozen client from holding back vacuum. The same query serves

@@ -40,11 +40,7 @@ const errorExcerpt = `coalesce(left(d.last_error, 500), '')`
 // setbacksQuery reads no other table for each delivery. What needs one is found for the samples, which
 // share 5,000 ids. A snooze and a crash both keep an earlier error, and only a crash raises suspicion.
 var setbacksQuery = `
-	select g.subscription_id, g.kind, g.label, g.n, g.released, g.first_at, g.last_at,
-	       coalesce((select greatest(m.due_at, m.published_at) from @schema@.messages m where m.id = g.oldest), g.first_at),
-	       g.newest, (select ` + errorExcerpt + ` from @schema@.deliveries d where d.message_id = g.newest and d.subscription_id = g.subscription_id),
-	       array(select id from unnest(g.ids) id order by id limit greatest(5000 / g.samples, 3))
-	from (
+	with g as materialized (
 		select subscription_id, kind, label, count(*) as n, count(*) filter (where released) as released,
 		       min(at) as first_at, max(at) as last_at, min(message_id) as oldest, max(message_id) as newest,
 		       array_agg(message_id) filter (where kind = 'failed' or (kind = 'snoozed' and lane <> '' and not released)) as ids,
@@ -56,12 +52,31 @@ var setbacksQuery = `
 			       case when d.state = 'dead' then 'dead' when d.waits_for <> '' then 'parked'
 			            when d.attempts > 0 and (d.kept_error is null or d.suspicion > 0) then 'failed' else 'snoozed' end as kind
 			from @schema@.deliveries d
-			where (d.state = 'dead' or (d.failed_at is not null and d.state <> 'waiting')) and not ` + deliveryWithdrawn + `) d
-		group by 1, 2, 3) g`
+			where (d.state = 'dead' or (d.failed_at is not null and d.state <> 'waiting')) and not ` + deliveryWithdrawn + `
+			offset 0) d
+		group by 1, 2, 3)
+	select g.subscription_id, g.kind, g.label, g.n, g.released, g.first_at, g.last_at,
+	       coalesce((select greatest(m.due_at, m.published_at) from @schema@.messages m where m.id = g.oldest), g.first_at),
+	       g.newest, (select ` + errorExcerpt + ` from @schema@.deliveries d where d.message_id = g.newest and d.subscription_id = g.subscription_id),
+	       array(select id from unnest(g.ids) id order by id limit greatest(5000 / g.samples, 3))
+	from g`
 
 // Setbacks passes once over the deliveries.
 func (in *Inspection) Setbacks(ctx context.Context) ([]Setback, error) {
-	return pgx.CollectRows(in.query(ctx, setbacksQuery, pgx.NamedArgs{}), pgx.RowToStructByPos[Setback])
+	args, err := in.withdrawnArgs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The planner cannot know that they fall into few groups, and would sort them all on disk.
+	if _, err := in.tx.Exec(ctx, `set local enable_sort = off`); err != nil {
+		return nil, err
+	}
+	setbacks, err := pgx.CollectRows(in.query(ctx, setbacksQuery, args), pgx.RowToStructByPos[Setback])
+	if err != nil {
+		return nil, err
+	}
+	_, err = in.tx.Exec(ctx, `set local enable_sort to default`)
+	return setbacks, err
 }
 
 // sampled is a FROM clause with each delivery d of the samples, and the time first.at of the failure

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/watermill-outbox/outbox/internal/store"
 )
 
 // Tally counts some of a subscription's messages that are in one state. Those that are "done"
@@ -28,14 +30,39 @@ const (
 	inSpan = `m.id >= lower(span) and m.id < upper(span)`
 )
 
-// A job is done once it is withdrawn, although only an exchange ends it. These conditions say so of a
-// delivery d, and of a message m that has none. The requests are hashed once, as in inBlockedLane.
+// A withdrawn job is done, although no exchange has ended it yet. These conditions say so of a
+// delivery d, and of a message m that has none. They need withdrawnArgs. The innermost select hides
+// a list's length, so that the planner always hashes it, and IS TRUE keeps it from making a join.
 const (
-	requestedIDs      = `(select unnest(array(select message_id from @schema@.cancels)))`
-	deliveryWithdrawn = `case when d.message_id in ` + requestedIDs + ` then exists (
-		select from @schema@.subscriptions q, @schema@.withdrawn(d.message_id, d) where q.id = d.subscription_id and @schema@.is_queue(q) offset 0) else false end`
-	messageWithdrawn = `case when m.id in ` + requestedIDs + ` then exists (select from @schema@.withdrawn(m.id, null) offset 0) else false end`
+	deliveryWithdrawn = `(d.message_id in (select unnest((select @admitted::bigint[]))) and d.subscription_id = any (@queues::integer[])) is true`
+	messageWithdrawn  = `(m.id in (select unnest((select @unread::bigint[])))) is true`
 )
+
+// withdrawnArgs reads the pending requests, once. As a subquery they look so costly that the planner
+// no longer cares how it counts the rest, and sorts all deliveries on disk.
+func (in *Inspection) withdrawnArgs(ctx context.Context) (pgx.NamedArgs, error) {
+	// Without a parameter it would keep the plan from when the table was empty, which scans that for each row.
+	const query = `
+		with queues as (select id from @schema@.subscriptions s where s.consumer_group = $1::text and @schema@.is_queue(s))
+		select array(
+			select c.message_id from @schema@.cancels c
+			cross join lateral (select * from @schema@.deliveries d where d.message_id = c.message_id offset 0) d
+			where d.subscription_id in (select id from queues) and exists (select from @schema@.withdrawn(d.message_id, d) offset 0)
+		), array(
+			select c.message_id from @schema@.cancels c where exists (select from @schema@.withdrawn(c.message_id, null) offset 0)
+		), array(select id from queues)`
+	if in.withdrawn == nil {
+		var (
+			admitted, unread []int64
+			queues           []int32
+		)
+		if err := in.tx.QueryRow(ctx, in.store.Render(query), store.JobGroup).Scan(&admitted, &unread, &queues); err != nil {
+			return nil, err
+		}
+		in.withdrawn = pgx.NamedArgs{"admitted": admitted, "unread": unread, "queues": queues}
+	}
+	return in.withdrawn, nil
+}
 
 // tallyQuery adds up deliveries, messages above each cursor, and messages that committed
 // below it. Its last row, for subscription 0, is the unsubscribed messages.
@@ -57,7 +84,7 @@ var tallyQuery = `
 			       min(id) filter (where due_at > @now::timestamptz) as later_id,
 			       min(id) filter (where due_at <= @now::timestamptz) as due_id, min(due_at) as due_at
 			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and m.id > s.last_id order by m.topic, m.id) m
-			where not (@schema@.is_queue(s) and ` + messageWithdrawn + `)
+			where not (` + messageWithdrawn + ` and s.id = any (@queues::integer[]))
 		) a
 		cross join lateral (values
 			('ready', a.n - a.timed, a.plain_id, null),
@@ -66,7 +93,7 @@ var tallyQuery = `
 		union all
 		select m.subscription, ` + pendingState + `, false, false, count(*), min(m.id), min(greatest(m.due_at, m.published_at))
 		from (` + lateMessages("true") + `) m
-		where not (` + messageWithdrawn + ` and (select @schema@.is_queue(q) from @schema@.subscriptions q where q.id = m.subscription))
+		where not (` + messageWithdrawn + ` and m.subscription = any (@queues::integer[]))
 		group by 1, 2
 	)
 	select subscription, state, admitted, queued, n, published_at, greatest(due_at, published_at)
@@ -90,15 +117,19 @@ func (in *Inspection) Tally(ctx context.Context) (tallies map[int32][]Tally, uns
 		t  Tally
 	)
 	tallies = map[int32][]Tally{}
-	_, err = pgx.ForEachRow(in.query(ctx, tallyQuery, pgx.NamedArgs{}), []any{&id, &t.State, &t.Admitted, &t.Queued, &t.Count, &t.FirstPublishedAt, &t.DueSince},
-		func() error {
-			if id == 0 {
-				unsubscribed = t.Count
-			} else {
-				tallies[id] = append(tallies[id], t)
-			}
-			return nil
-		})
+	args, err := in.withdrawnArgs(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	rows := in.query(ctx, tallyQuery, args)
+	_, err = pgx.ForEachRow(rows, []any{&id, &t.State, &t.Admitted, &t.Queued, &t.Count, &t.FirstPublishedAt, &t.DueSince}, func() error {
+		if id == 0 {
+			unsubscribed = t.Count
+		} else {
+			tallies[id] = append(tallies[id], t)
+		}
+		return nil
+	})
 	return tallies, unsubscribed, err
 }
 
