@@ -46,8 +46,9 @@ var rules = []func(*evidence) []Problem{
 
 // judge returns every problem, the worst first.
 func judge(subscriptions []*evidence, unsubscribed int64) []Problem {
-	problems := []Problem{}
+	problems, blocked := []Problem{}, map[Ref]int64{}
 	for _, e := range subscriptions {
+		blocked[e.Ref] = e.Blocked
 		for _, rule := range rules {
 			for _, p := range rule(e) {
 				p.Ref = e.Ref
@@ -60,7 +61,7 @@ func judge(subscriptions []*evidence, unsubscribed int64) []Problem {
 			Kind: ProblemUnsubscribed, Severity: Notice, Count: unsubscribed, Text: "No subscription matches " + messages(unsubscribed),
 		})
 	}
-	sortProblems(problems)
+	sortProblems(problems, blocked)
 	return problems
 }
 
@@ -171,7 +172,7 @@ func (e *evidence) destinationsDown() (problems []Problem) {
 			problems = append(problems, Problem{
 				Kind: ProblemDestinationDown, Severity: Critical, Subject: name, Count: d.count, AgeSeconds: age,
 				MessageID: d.failure.Newest, Error: d.failure.Error,
-				Text: fmt.Sprintf("cannot deliver to destination %q, and has held %s for up to %s", name, messages(d.count), words.Seconds(age)),
+				Text: fmt.Sprintf("cannot deliver to destination %q, with %s held for up to %s%s", name, messages(d.count), words.Seconds(age), e.andBlocked()),
 			})
 		}
 	}

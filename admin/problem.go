@@ -63,10 +63,12 @@ const (
 	Notice Severity = "notice"
 )
 
-// sortProblems puts the worst first: by severity, and then by the number of messages.
-func sortProblems(problems []Problem) {
+// sortProblems puts the worst first: by severity, and then by the number of messages. One
+// message can hold up many, so a problem weighs at least as much as what its subscription has blocked.
+func sortProblems(problems []Problem, blocked map[Ref]int64) {
+	weight := func(p Problem) int64 { return max(p.Count, blocked[p.Ref]) }
 	rank := func(p Problem) int { return slices.Index([]Severity{Critical, Warning, Notice}, p.Severity) }
 	slices.SortStableFunc(problems, func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Count, a.Count))
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(weight(b), weight(a)), cmp.Compare(b.Count, a.Count))
 	})
 }

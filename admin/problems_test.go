@@ -283,6 +283,8 @@ func TestTheWorstProblemsComeFirst(t *testing.T) {
 	assert.NotNil(t, f.stats().Problems, "an empty list in JSON")
 	f.publish("small", "", "1")
 	f.consume("small", group("a"), dying("1"))
+	f.publish("jammed", "k", "3", "4", "5")
+	f.consume("jammed", group("c"), dying("3"))
 	f.declare("b", "t")
 	f.declare("z", "t")
 	_, err := f.Pause(f.ctx, admin.Ref{Group: "b"})
@@ -290,7 +292,7 @@ func TestTheWorstProblemsComeFirst(t *testing.T) {
 	f.publishMany(50, 5)
 	f.publish("nobody", "", "2")
 	f.pass(time.Hour)
-	assert.Equal(t, []string{"critical no_consumer z 50", "critical dead a 1", "warning paused b 50", "notice unsubscribed 1"}, f.problems())
+	assert.Equal(t, []string{"critical no_consumer z 50", "critical dead c 1", "critical dead a 1", "warning paused b 50", "notice unsubscribed 1"}, f.problems())
 }
 
 func TestWithdrawnJobsCountAsDone(t *testing.T) {

@@ -68,8 +68,8 @@ func concernsOf(problems []admin.Problem) []concern {
 // status is a subscription in a word or two, with the class that gives its tone.
 type status struct{ Text, Tone string }
 
-// statusOf takes the subscription's problems, the worst first.
-func statusOf(sub admin.SubscriptionStats, problems []admin.Problem) status {
+// statusOf takes the subscription's problems, the worst first, and its successes per second.
+func statusOf(sub admin.SubscriptionStats, problems []admin.Problem, rate float64) status {
 	switch {
 	case sub.Paused:
 		return status{"Paused", string(admin.Warning)}
@@ -77,7 +77,7 @@ func statusOf(sub admin.SubscriptionStats, problems []admin.Problem) status {
 		return status{"No consumer", string(admin.Critical)}
 	case len(problems) > 0:
 		return status{concernOf(problems[0]).Status, string(problems[0].Severity)}
-	case sub.Workers > 0:
+	case sub.Workers > 0 || rate > 0:
 		return status{"Working", "done"}
 	case sub.Ready > 0:
 		return status{"Waiting", "ready"}

@@ -56,8 +56,9 @@ type subscriptionRow struct {
 }
 
 func (r reading) row(sub admin.SubscriptionStats) subscriptionRow {
-	row := subscriptionRow{SubscriptionStats: sub, Status: statusOf(sub, r.problems[sub.Ref]), Cells: counts(sub.Counts, sub.Ref), Rate: unmeasured}
-	if rate, ok := r.rates[sub.Ref]; ok {
+	rate, measured := r.rates[sub.Ref]
+	row := subscriptionRow{SubscriptionStats: sub, Status: statusOf(sub, r.problems[sub.Ref], rate), Cells: counts(sub.Counts, sub.Ref), Rate: unmeasured}
+	if measured {
 		row.Rate = perSecond(rate)
 	}
 	return row

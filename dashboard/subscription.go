@@ -77,11 +77,11 @@ func commandsFor(ref admin.Ref) []command {
 	if strings.HasPrefix(ref.Group, "-") || strings.HasPrefix(ref.Pattern, "-") {
 		name = "-- " + name
 	}
-	return []command{
-		{"Run the messages of the last hour again", "outbox subscription replay --dry-run --from 1h " + name},
-		{"Rename it, and keep its place", "outbox subscription change --dry-run --new-group NAME " + name},
-		{"Delete it, and give up its unfinished messages", "outbox subscription delete --dry-run " + name},
+	all := []command{{"Run the messages of the last hour again", "outbox subscription replay --dry-run --from 1h " + name}}
+	if !isQueue(ref) { // whose name is fixed
+		all = append(all, command{"Rename it, and keep its place", "outbox subscription change --dry-run --new-group NAME " + name})
 	}
+	return append(all, command{"Delete it, and give up its unfinished messages", "outbox subscription delete --dry-run " + name})
 }
 
 var plainWord = regexp.MustCompile(`^[\w./-]+$`)

@@ -14,7 +14,7 @@ func TestCheckFailsForACriticalProblemOnly(t *testing.T) {
 	o.Exec(`update outbox.deliveries set state = 'due', due_at = now() + '1 hour', failed_at = now(), last_error = e'503\x1b[2J',
 		waits_for = 'parked until destination "partner" recovers (lasting)' where state = 'dead'`)
 	out := o.exits(exitAttention, "stats --check").stdout
-	assert.Regexp(t, `destination down\n(?s:.*)CRITICAL: .* cannot deliver to destination "partner", and has held 1 message .*\n  Error: 503\\x1b\[2J\n`, out)
+	assert.Regexp(t, `destination down\n(?s:.*)CRITICAL: .* cannot deliver to destination "partner", with 1 message held .*\n  Error: 503\\x1b\[2J\n`, out)
 
 	o.prints("subscription pause shop")
 	problems := decoded[admin.Stats](t, o.prints("stats --check --json")).Problems
