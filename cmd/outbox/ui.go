@@ -50,7 +50,7 @@ or --password-file, it listens anywhere and asks browsers to log in.`,
 	flags.StringVar(&o.keyFile, "tls-key", "", "PEM `file` of the certificate's key")
 	flags.StringVar(&o.config.Name, "name", "", "`text` that names this outbox in the header (default: the database's name)")
 	flags.BoolVar(&o.config.ReadOnly, "read-only", false, "hide and refuse every action")
-	flags.DurationVar(&o.config.RefreshInterval, "refresh-interval", 2*time.Second, "how often an open overview updates")
+	flags.DurationVar(&o.config.RefreshInterval, "refresh-interval", 2*time.Second, "how often a page with live figures updates")
 	flags.StringArrayVar(&o.config.TrustedOrigins, "trusted-origin", nil, "`origin` of a plain-HTTP proxy that rewrites Host; may be repeated")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd

@@ -5,11 +5,13 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"html"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -91,6 +93,29 @@ func TestUIAsksForThePassword(t *testing.T) {
 		assert.Equal(t, http.StatusUnauthorized, login("ops", password+"x"))
 		assert.Equal(t, http.StatusUnauthorized, uiStatus(t, http.DefaultClient, url+"payload?id=1", func(*http.Request) {}))
 	}
+}
+
+func TestUIRecordsWhoLoggedIn(t *testing.T) {
+	t.Setenv(passwordVariable, "a password")
+	db := testdb.New(t)
+	db.Exec(`select outbox.publish('$job/default/mail', '{}')`)
+	base := startUI(t, "--user", "ops", "--database-url", db.URL)
+	send := func(method, address string) string {
+		request, err := http.NewRequestWithContext(t.Context(), method, base+address, nil)
+		require.NoError(t, err)
+		request.Close = true
+		request.SetBasicAuth("ops", "a password")
+		response, err := http.DefaultClient.Do(request)
+		require.NoError(t, err)
+		defer func() { _ = response.Body.Close() }()
+		page, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		return html.UnescapeString(string(page))
+	}
+	form := regexp.MustCompile(`method="post" action="\./([^"]+)"`).FindStringSubmatch(send(http.MethodGet, "cancel?id=1"))
+	require.NotNil(t, form)
+	send(http.MethodPost, form[1])
+	assert.Equal(t, "ops", testdb.Value[string](db, `select who from outbox.cancels`))
 }
 
 func TestUIServesHTTPS(t *testing.T) {
