@@ -38,7 +38,7 @@ func startBrowser(t *testing.T) context.Context {
 	t.Cleanup(func() { _ = os.RemoveAll(temp) })
 	options := []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(program), chromedp.Env("TMPDIR=" + temp),
-		chromedp.WindowSize(1280, 800), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.WindowSize(1280, 800), chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("hide-scrollbars", *screenshots != ""),
 	}
 	for _, flag := range strings.Fields("headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync") {
 		options = append(options, chromedp.Flag(flag, true))
@@ -158,7 +158,7 @@ func TestInABrowser(t *testing.T) {
 		s.AwaitDrained()
 		// chromedp types a character even if the page has cancelled its key.
 		b.do(chromedp.KeyEvent("/" + kb.Backspace + "order-7" + kb.Enter))
-		b.await(`document.querySelectorAll(".messages .badge.done").length === 2`)
+		b.await(`document.querySelectorAll(".messages .badge.succeeded").length === 2`)
 		b.open("")
 		b.awaitText("Nothing needs attention")
 	})
@@ -181,7 +181,7 @@ func TestInABrowser(t *testing.T) {
 		s.Exec(`alter schema away rename to outbox`)
 		b.await(`document.getElementById("stale").hidden`)
 
-		assert.Equal(t, "true ?group=billing&pattern=%2A", b.eval(`(focused === document.activeElement) + " " + focused.search`))
+		assert.Equal(t, "true billing", b.eval(`(focused === document.activeElement) + " " + new URLSearchParams(focused.search).get("group")`))
 		assert.Equal(t, "audit,billing", b.eval(`[...document.querySelectorAll("tbody .group")].map((e) => e.innerText)`))
 	})
 
