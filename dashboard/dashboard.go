@@ -45,7 +45,7 @@ type Config struct {
 	Operator func(*http.Request) string
 }
 
-// Handler serves the dashboard. It runs nothing between requests, and needs no closing.
+// Handler serves the dashboard. It starts nothing unless it is asked, and needs no closing.
 //
 // Mount it at any path that ends in a slash, with or without [http.StripPrefix]. Its
 // pages all lie directly under that path and link to each other relatively, so it

@@ -2,12 +2,10 @@ package dashboard
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/watermill-outbox/outbox/admin"
@@ -19,62 +17,18 @@ const (
 	// maxKinds and maxRunning keep the sections below them within reach.
 	maxKinds   = 20
 	maxRunning = 10
-	// restFactor is how many times its own duration a reading of the jobs is reused, at least.
-	restFactor = 10
 )
 
 var jobsPage = parsePage("jobs")
 
 func init() { routes["jobs"] = (*Handler).showJobs }
 
-// jobsMonitor reads the jobs for all viewers. A large backlog makes it read less often.
-type jobsMonitor struct {
-	outbox *monitor
-	stale  atomic.Bool // an action has changed the outbox
-
-	turn  chan struct{} // guards the rest
-	last  jobsReading
-	until time.Time
-}
-
-// jobsReading never changes once made.
-type jobsReading struct {
-	admin.JobStats
-	outbox reading
-}
-
-func newJobsMonitor(outbox *monitor) *jobsMonitor {
-	return &jobsMonitor{outbox: outbox, turn: make(chan struct{}, 1)}
-}
-
-func (m *jobsMonitor) read(ctx context.Context) (now jobsReading, err error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	select {
-	case m.turn <- struct{}{}:
-		defer func() { <-m.turn }()
-	case <-ctx.Done():
-		return now, ctx.Err()
-	}
-	began := time.Now()
-	if !m.stale.Swap(false) && began.Before(m.until) {
-		return m.last, nil
-	}
-	m.until = time.Time{}
-	if now.outbox, err = m.outbox.read(ctx); err != nil {
-		return now, err
-	}
-	if now.JobStats, err = m.outbox.admin.Jobs(ctx); err != nil {
-		return now, err
-	}
-	m.last, m.until = now, time.Now().Add(max(m.outbox.maxAge, min(restFactor*time.Since(began), 10*time.Second)))
-	return now, nil
-}
-
 type jobsData struct {
 	frame
-	Problem   *problem
-	At        time.Time
+	Problem *problem
+	At      time.Time
+	// CountedAt is when the queues were counted, if that lags behind At.
+	CountedAt time.Time
 	States    []count
 	Queues    []queueRow
 	Kinds     []kindRow
@@ -97,8 +51,9 @@ type queueRow struct {
 	Name   string
 	Status status
 	Cells  []jobCell
-	// Sub is nil if the queue has had no worker.
-	Sub *subscriptionRow
+	// Sub is nil if the queue has had no worker, and Exact until it has been counted.
+	Sub   *admin.Subscription
+	Exact *subscriptionRow
 }
 
 type kindRow struct {
@@ -135,6 +90,9 @@ func (h *Handler) showJobs(w http.ResponseWriter, r *http.Request, query url.Val
 	data.At, data.States, data.Schedules = now.At, counts(admin.Counts{}, admin.Ref{}), now.Schedules
 	data.Running, data.MoreRunning = now.Running[:min(len(now.Running), maxRunning)], len(now.Running) > maxRunning
 	data.Queues, data.Kinds = now.tables()
+	if counted := now.totals.stats.At; now.At.Sub(counted) > 2*h.config.RefreshInterval {
+		data.CountedAt = counted
+	}
 	if query.Get("kinds") != "all" && len(data.Kinds) > maxKinds {
 		data.Kinds, data.MoreKinds = data.Kinds[:maxKinds], int64(len(data.Kinds)-maxKinds)
 	}
@@ -146,10 +104,17 @@ func (h *Handler) showJobs(w http.ResponseWriter, r *http.Request, query url.Val
 
 // tables lists the queues by name, and the kinds with those in trouble first.
 func (r jobsReading) tables() (queues []queueRow, kinds []kindRow) {
-	subs, byQueue := map[string]*subscriptionRow{}, map[string][]admin.JobKind{}
-	for _, sub := range r.outbox.stats.Subscriptions {
+	known, byQueue := map[string]queueRow{}, map[string][]admin.JobKind{}
+	for _, sub := range r.subscriptions {
 		if name := nameOfJob(sub.Pattern).Queue; isQueue(sub.Ref) {
-			subs[name], byQueue[name] = new(r.outbox.row(sub)), nil
+			known[name], byQueue[name] = queueRow{Sub: &sub}, nil
+		}
+	}
+	for _, stats := range r.totals.stats.Subscriptions {
+		// Totals from before a pause, or its end, would give the wrong status.
+		name := nameOfJob(stats.Pattern).Queue
+		if sub := known[name].Sub; sub != nil && sub.Ref == stats.Ref && sub.Paused == stats.Paused {
+			known[name] = queueRow{Sub: sub, Exact: new(r.totals.row(stats))}
 		}
 	}
 	for _, kind := range r.Kinds {
@@ -157,8 +122,10 @@ func (r jobsReading) tables() (queues []queueRow, kinds []kindRow) {
 		byQueue[name] = append(byQueue[name], kind)
 	}
 	for name, its := range byQueue {
-		queue, rows := queueOf(name, subs[name], its)
-		queues, kinds = append(queues, queue), append(kinds, rows...)
+		queue := known[name]
+		queue.Name = name
+		kinds = append(kinds, queue.fill(its)...)
+		queues = append(queues, queue)
 	}
 	slices.SortFunc(queues, func(a, b queueRow) int { return cmp.Compare(a.Name, b.Name) })
 	// Only whether there are any decides, so that rows do not swap places at each update.
@@ -171,39 +138,45 @@ func (r jobsReading) tables() (queues []queueRow, kinds []kindRow) {
 	return queues, kinds
 }
 
-// queueOf makes the rows of a queue and its kinds. sub is nil if it has had no worker.
-func queueOf(name string, sub *subscriptionRow, kinds []admin.JobKind) (queueRow, []kindRow) {
-	cells := func(c admin.Counts, topic string, partial bool) (all []jobCell) {
-		for _, cell := range counts(c, admin.Ref{}) {
-			filter := admin.Filter{Topic: topic, State: cell.State, Group: store.JobGroup}
-			if sub == nil {
-				filter.State, filter.Group = admin.Unsubscribed, ""
-			}
-			cell.Link = filterLink("messages", filter)
-			all = append(all, jobCell{cell, partial && (sub != nil || cell.State == admin.Ready || cell.State == admin.Scheduled)})
-		}
-		return all
-	}
-	queue := queueRow{Name: name, Sub: sub, Cells: cells(admin.Counts{}, wire.JobPrefix+name+"/*", false)}
+// fill gives a queue its counts and status, and returns the rows of its kinds.
+func (q *queueRow) fill(kinds []admin.JobKind) []kindRow {
+	q.Cells = q.cells(admin.JobKind{Topic: wire.JobPrefix + q.Name + "/*"})
 	rows := make([]kindRow, len(kinds))
 	for k, kind := range kinds {
-		rows[k] = kindRow{kind, cells(kind.Counts, kind.Topic, kind.Partial)}
+		rows[k] = kindRow{kind, q.cells(kind)}
 		for i, cell := range rows[k].Cells {
-			queue.Cells[i].N += cell.N
-			queue.Cells[i].AtLeast = queue.Cells[i].AtLeast || cell.AtLeast
+			q.Cells[i].N += cell.N
+			q.Cells[i].AtLeast = q.Cells[i].AtLeast || cell.AtLeast
 		}
 	}
-	if sub == nil {
-		queue.Status = status{"No worker yet", string(admin.Warning)}
-		return queue, rows
-	}
-	queue.Status = sub.Status
-	for i, exact := range sub.Cells {
-		// Where the kinds add up to the queue's own count, none of them has more.
-		for _, row := range rows {
-			row.Cells[i].AtLeast = row.Cells[i].AtLeast && queue.Cells[i].N < exact.N
+	switch {
+	case q.Sub == nil:
+		q.Status = status{"No worker yet", string(admin.Warning)}
+	case q.Exact == nil && q.Sub.Paused:
+		q.Status = status{"Paused", string(admin.Warning)}
+	case q.Exact == nil:
+		q.Status = status{Text: "Counting"}
+	default:
+		q.Status = q.Exact.Status
+		for i, exact := range q.Exact.Cells {
+			// Where the kinds add up to the queue's own count, none of them has more.
+			for _, row := range rows {
+				row.Cells[i].AtLeast = row.Cells[i].AtLeast && q.Cells[i].N != exact.N
+			}
+			q.Cells[i] = jobCell{count: exact}
 		}
-		queue.Cells[i] = jobCell{count: exact}
 	}
-	return queue, rows
+	return rows
+}
+
+func (q *queueRow) cells(kind admin.JobKind) (all []jobCell) {
+	for _, cell := range counts(kind.Counts, admin.Ref{}) {
+		filter, possible := admin.Filter{Topic: kind.Topic, State: cell.State, Group: store.JobGroup}, true
+		if q.Sub == nil {
+			filter.State, filter.Group, possible = admin.Unsubscribed, "", cell.State == admin.Ready || cell.State == admin.Scheduled
+		}
+		cell.Link = filterLink("messages", filter)
+		all = append(all, jobCell{cell, kind.Partial && possible})
+	}
+	return all
 }

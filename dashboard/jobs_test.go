@@ -1,11 +1,15 @@
 package dashboard_test
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/dashboard"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
 func TestJobsPageCountsQueuesAndKinds(t *testing.T) {
@@ -18,9 +22,12 @@ func TestJobsPageCountsQueuesAndKinds(t *testing.T) {
 	s.fail("dead", "true")
 	s.Exec(`insert into outbox.messages (topic, uuid, payload) select '$job/default/mail', '', '' from generate_series(1, 6000);
 		select outbox.publish('$job/default/z' || n, '{}') from generate_series(10, 29) n`)
-	s.restart(dashboard.Config{})
+	s.restart(dashboard.Config{RefreshInterval: 100 * time.Millisecond})
 
 	got := s.get("jobs")
+	assert.Contains(t, got.text(), "default Counting 5,020+0+0+0+0+1+", "the page does not wait for a large backlog to be counted")
+	require.Eventually(t, func() bool { return !strings.Contains(s.get("jobs").text(), "Counting") }, testdb.Patience, 20*time.Millisecond)
+	got = s.get("jobs")
 	assert.Contains(t, got.text(), "default Dead letters 6,02000001")
 	assert.Contains(t, got.text(), "new No worker yet 100000")
 	assert.Contains(t, got.text(), "sync in default000001 mail in default5,000+00000", "the dead come first, and only Ready is incomplete")
