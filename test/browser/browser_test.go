@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -197,7 +198,7 @@ func TestInABrowser(t *testing.T) {
 		b.do(chromedp.EmulateViewport(360, 800))
 		b.open("message?id=1")
 		discard := b.eval(`[...document.links].find((a) => a.innerText === "Discard").getAttribute("href")`)
-		for _, address := range []string{"", "messages", "blocked", "message?id=1", discard} {
+		for _, address := range []string{"", "messages", "blocked", "message?id=1", "subscription?group=" + url.QueryEscape(hostile), discard} {
 			b.open(address)
 			assert.Equal(t, "0", b.eval(`document.querySelectorAll(".planted").length`), address)
 			assert.Contains(t, b.eval("document.body.innerText"), markup+`\u202eWWW`, address)
