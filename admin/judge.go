@@ -114,11 +114,17 @@ func (e *evidence) dead() []Problem {
 	return nil
 }
 
+// andBlocked adds the subscription's blocked messages to a text, and does not blame its problem
+// for them all if they may have other causes.
 func (e *evidence) andBlocked() string {
-	if e.Blocked == 0 {
+	blocked := words.Plural(e.Blocked, "blocked message")
+	switch {
+	case e.Blocked == 0:
 		return ""
+	case slices.ContainsFunc(e.setbacks, func(s operator.Setback) bool { return s.Kind != e.setbacks[0].Kind }):
+		return ", and " + blocked + " in all"
 	}
-	return " and " + words.Plural(e.Blocked, "blocked message")
+	return " and " + blocked
 }
 
 // destination sums up what waits for one of a forwarder's destinations.

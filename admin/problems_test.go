@@ -295,6 +295,12 @@ func TestTheWorstProblemsComeFirst(t *testing.T) {
 	assert.Equal(t, []string{"critical no_consumer z 50", "critical dead c 1", "critical dead a 1", "warning paused b 50", "notice unsubscribed 1"}, f.problems())
 }
 
+func TestADeadLetterIsNotBlamedForAllThatIsBlocked(t *testing.T) {
+	f := setup(t)
+	f.everyState()
+	assert.Equal(t, "has 2 dead letters, and 3 blocked messages in all", f.stats().Problems[0].Text)
+}
+
 func TestWithdrawnJobsCountAsDone(t *testing.T) {
 	f := setup(t)
 	const topic = "$job/default/mail"
