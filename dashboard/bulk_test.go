@@ -101,6 +101,7 @@ func TestALargeSelectionTravelsInTheForm(t *testing.T) {
 	require.Regexp(t, hiddenField, question.Body.String())
 
 	s.fail("dead", "not "+half)
+	s.Exec(`update outbox.deliveries set failed_at = now() - interval '1 h'`) // so that only the ids tell them apart
 	bare := s.request(http.MethodPost, question.find(`method="post" action="([^"]+)"`))
 	assert.Equal(t, http.StatusConflict, bare.Code)
 	assert.Contains(t, bare.text(), "nothing was changed")
