@@ -159,7 +159,7 @@ func TestMendingInABrowser(t *testing.T) {
 		assert.Equal(t, "true", b.eval(`Math.abs(`+row+`.getBoundingClientRect().top / 4 - `+top+`) < 1`))
 		assert.Equal(t, "Resume p", b.eval(`document.activeElement.innerText + " " + new URLSearchParams(document.activeElement.search).get("group")`))
 
-		b.eval(`document.getElementById("notice").getAnimations()[0].finish()`)
+		b.eval(`document.getElementById("notice")?.getAnimations()[0].finish()`)
 		b.await(`!document.getElementById("notice")`)
 		assert.Equal(t, b.base, b.eval("location.href"))
 	})
