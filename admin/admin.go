@@ -33,6 +33,11 @@ type Config struct {
 	// SearchTimeout cuts off a List or BlockedKeys that has too much to read, as a search
 	// for error text can. The default is 10s.
 	SearchTimeout time.Duration
+
+	// HangAfter is how long a run may last, or a job go without reporting progress, before
+	// Stats calls it [ProblemHanging]. Raise it above the longest that a handler rightly takes.
+	// The default is 45s, the minimum 5s.
+	HangAfter time.Duration
 }
 
 // Admin operates one outbox. It holds no connection, and is safe for concurrent use.
@@ -40,6 +45,7 @@ type Admin struct {
 	pool          *pgxpool.Pool
 	store         *operator.Store
 	searchTimeout time.Duration
+	hangAfter     time.Duration
 	logger        watermill.LoggerAdapter
 }
 
@@ -57,10 +63,14 @@ func New(pool *pgxpool.Pool, config Config, logger watermill.LoggerAdapter) (*Ad
 	if timeout < time.Millisecond {
 		return nil, fmt.Errorf("admin: SearchTimeout %v is below the minimum of 1ms", timeout)
 	}
+	hangAfter := cmp.Or(config.HangAfter, defaultHangAfter)
+	if hangAfter < minHangAfter {
+		return nil, fmt.Errorf("admin: HangAfter %v is below the minimum of %v", hangAfter, minHangAfter)
+	}
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	return &Admin{pool: pool, store: &operator.Store{Store: st}, searchTimeout: timeout, logger: logger}, nil
+	return &Admin{pool: pool, store: &operator.Store{Store: st}, searchTimeout: timeout, hangAfter: hangAfter, logger: logger}, nil
 }
 
 // Options say how an operation that changes many rows is run.

@@ -20,8 +20,9 @@ const (
 	failingAfter = 30 * time.Second
 	failingRuns  = 2
 	blockedAfter = 45 * time.Second
-	hangAfter    = 45 * time.Second
 	laggingAfter = time.Minute
+	// Workers report no run that is shorter than minHangAfter.
+	defaultHangAfter, minHangAfter = 45 * time.Second, 5 * time.Second
 	// maxFailingTopics bounds a subscription's problems, since a topic may have an id in it.
 	maxFailingTopics = 5
 )

@@ -35,7 +35,7 @@ const (
 	ProblemDestinationDown ProblemKind = "destination_down"
 	// ProblemFailing is a subscription whose runs all fail, or all those of the topic in Subject.
 	ProblemFailing ProblemKind = "failing"
-	// ProblemHanging is a run that has neither ended nor reported progress for long.
+	// ProblemHanging is a run that has neither ended nor reported progress for [Config.HangAfter].
 	ProblemHanging ProblemKind = "hanging"
 	// ProblemBlocked is keys that have long waited behind a message that fails or snoozes.
 	// Subject is the one that has waited longest.

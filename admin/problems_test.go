@@ -171,6 +171,13 @@ func TestAHandlerThatHangs(t *testing.T) {
 	assert.Empty(t, f.problems())
 	ranFor("13 minutes", 30)
 	assert.Equal(t, []string{"critical hanging g 30"}, f.problems())
+	patient, err := admin.New(f.Pool, admin.Config{HangAfter: time.Hour}, nil)
+	require.NoError(t, err)
+	stats, err := patient.Stats(f.ctx)
+	require.NoError(t, err)
+	assert.Empty(t, stats.Problems)
+	_, err = admin.New(f.Pool, admin.Config{HangAfter: 60}, nil)
+	require.ErrorContains(t, err, "HangAfter 60ns is below the minimum of 5s")
 
 	f.Exec(`insert into outbox.reports (message_id, kind, value, at) values (1, 'progress', '1', now()), (2, 'progress', '1', now() - interval '5 minutes')`)
 	require.Equal(t, []string{"critical hanging g 1"}, f.problems())

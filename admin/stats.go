@@ -73,7 +73,7 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 		all := make([]*evidence, len(subs))
 		for i, sub := range subs {
 			s := subscriptionStats(in.Now, sub, tallies[sub.ID])
-			stats.Subscriptions[i], all[i] = s, &evidence{SubscriptionStats: s, now: in.Now, hangAfter: hangAfter, row: sub}
+			stats.Subscriptions[i], all[i] = s, &evidence{SubscriptionStats: s, now: in.Now, hangAfter: a.hangAfter, row: sub}
 			stats.add(s.Counts)
 			stats.Succeeded += s.Succeeded
 		}

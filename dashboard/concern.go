@@ -38,7 +38,7 @@ func concernOf(p admin.Problem) concern {
 		c.Remedy = "Mend what the error names, then run the waiting messages now. If that takes long, pause the subscription, so that they do not run out of attempts."
 	case admin.ProblemHanging:
 		c.Status, c.Cause, c.CauseLabel = "Hanging", message, "See the message"
-		c.Remedy = "Restart the worker that has the slow run, and give the handler a timeout. A job that rightly takes long can report its progress."
+		c.Remedy = "Restart the worker that has the slow run, and give the handler a timeout. A job that rightly takes long can report its progress, or HangAfter can be raised."
 	case admin.ProblemBlocked:
 		c.Status, c.Cause, c.CauseLabel, c.Mendable = "Blocked", message, "See what blocks it", true
 		c.Remedy = "Mend the cause and run the message in the way now, or discard it. Its key then goes on."

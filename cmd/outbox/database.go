@@ -25,6 +25,8 @@ const connectTimeout = 10 * time.Second
 type database struct {
 	url    string
 	schema string
+	// hangAfter is set only by the commands that judge its health.
+	hangAfter time.Duration
 }
 
 func newDatabase(flags *pflag.FlagSet) *database {

@@ -77,6 +77,7 @@ A configuration looks like this, with ${NAME} taken from the environment:
 	flags.StringVar(&o.logLevel, "log-level", "info", "debug, info, warn or error")
 	cobra.CheckErr(cmd.MarkFlagFilename("config", "yaml", "yml"))
 	cmd.MarkFlagsMutuallyExclusive("check", "burst")
+	addHangAfter(db, cmd)
 	return cmd
 }
 
@@ -139,7 +140,7 @@ func (o *forwardFlags) forward(ctx context.Context, db *database, file *forwardc
 	sub.PollInterval, sub.Lease, sub.ShutdownGrace = o.pollInterval, o.lease, o.shutdownGrace
 	config.Subscriber = sub
 
-	status, err := newForwardStatus(pool, db.schema, log)
+	status, err := newForwardStatus(pool, db, log)
 	if err != nil {
 		return err
 	}

@@ -34,13 +34,13 @@ type forwardStatus struct {
 	delivered, putOff, dead atomic.Int64
 }
 
-func newForwardStatus(pool *pgxpool.Pool, schema string, log *slog.Logger) (*forwardStatus, error) {
+func newForwardStatus(pool *pgxpool.Pool, db *database, log *slog.Logger) (*forwardStatus, error) {
 	s := &forwardStatus{pool: pool, log: log, registry: prometheus.NewRegistry()}
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	logger := watermill.NewSlogLogger(log)
-	adm, err := admin.New(pool, admin.Config{Schema: schema}, logger)
+	adm, err := admin.New(pool, admin.Config{Schema: db.schema, HangAfter: db.hangAfter}, logger)
 	if err != nil {
-		return nil, err
+		return nil, usageErrorf("%w", err)
 	}
 	s.metrics, err = metrics.New(s.registry, metrics.Config{Admin: adm}, logger)
 	return s, err

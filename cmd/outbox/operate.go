@@ -48,7 +48,7 @@ func operator(db *database, cmd *cobra.Command, run func(ctx context.Context, op
 			return err
 		}
 		defer pool.Close()
-		if op.Admin, err = admin.New(pool, admin.Config{Schema: db.schema, SearchTimeout: op.searchTimeout}, nil); err != nil {
+		if op.Admin, err = admin.New(pool, admin.Config{Schema: db.schema, SearchTimeout: op.searchTimeout, HangAfter: db.hangAfter}, nil); err != nil {
 			return usageErrorf("%w", err)
 		}
 		op.out, op.warnings, op.meter = cmd.OutOrStdout(), cmd.ErrOrStderr(), newMeter(cmd.ErrOrStderr())

@@ -29,6 +29,7 @@ down, for a consumer, or in a blocked key.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "exit with 7 if there is a critical problem")
+	addHangAfter(db, cmd)
 	operator(db, cmd, func(ctx context.Context, op *operation, _ []string) error {
 		stats, err := op.Stats(ctx)
 		if err != nil {
@@ -45,6 +46,11 @@ down, for a consumer, or in a blocked key.`,
 		return err
 	})
 	return cmd
+}
+
+// addHangAfter gives its flag to a command that judges health.
+func addHangAfter(db *database, cmd *cobra.Command) {
+	cmd.Flags().DurationVar(&db.hangAfter, "hang-after", 0, "how long a run may last without progress before it is a problem (default 45s)")
 }
 
 func printStats(op *operation, stats admin.Stats) error {

@@ -21,3 +21,13 @@ func TestCheckFailsForACriticalProblemOnly(t *testing.T) {
 	require.NotEmpty(t, problems)
 	assert.Equal(t, []string{"paused", "warning", "shop"}, []string{string(problems[0].Kind), string(problems[0].Severity), problems[0].Group})
 }
+
+func TestHangAfterSetsWhatCountsAsHanging(t *testing.T) {
+	o := newStuckOutbox(t)
+	o.prints("discard --key k")
+	o.Exec(`insert into outbox.leases (subscription_id, id, claim, expires_at, lanes, slow_count, slow_ids, slow_since)
+		values (1, 1, 1, now() + '1 hour', '{}', 1, '{3}', array[now() - interval '13 minutes'])`)
+	assert.Contains(t, o.exits(exitAttention, "stats --check").stderr, "has 1 hanging handler")
+	o.prints("stats --check --hang-after 1h")
+	assert.Contains(t, o.exits(exitUsage, "stats --hang-after 1s").stderr, "below the minimum of 5s")
+}

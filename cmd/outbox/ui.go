@@ -42,6 +42,7 @@ or --password-file, it listens anywhere and asks browsers to log in.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd, db) },
 	}
+	addHangAfter(db, cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:8080", "`host:port` to listen on")
 	flags.StringVar(&o.user, "user", "admin", "`name` to log in with, if there is a password")
@@ -95,9 +96,9 @@ func (o *uiOptions) run(cmd *cobra.Command, db *database) error {
 	if !cmd.Flags().Changed("name") {
 		o.config.Name = pool.Config().ConnConfig.Database
 	}
-	adm, err := admin.New(pool, admin.Config{Schema: db.schema}, logger)
+	adm, err := admin.New(pool, admin.Config{Schema: db.schema, HangAfter: db.hangAfter}, logger)
 	if err != nil {
-		return err
+		return usageErrorf("%w", err)
 	}
 	handler, err := dashboard.New(adm, o.config, logger)
 	if err != nil {
