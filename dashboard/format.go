@@ -12,7 +12,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/words"
 )
+
+var number, plural, seconds = words.Number, words.Plural, words.Seconds
 
 var functions = template.FuncMap{
 	"line":     line,
@@ -66,22 +69,6 @@ func sentence(text string) string {
 	return line(2000, string(unicode.ToUpper(first))+text[n:]) + "."
 }
 
-// number groups the digits of a count.
-func number(n int64) string {
-	digits := strconv.FormatInt(n, 10)
-	for i := len(digits) - 3; i > 0; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
-}
-
-func plural(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return number(n) + " " + noun
-}
-
 func size(bytes int) string {
 	switch {
 	case bytes < 1<<10:
@@ -90,28 +77,6 @@ func size(bytes int) string {
 		return fmt.Sprintf("%.1f KiB", float64(bytes)/(1<<10))
 	}
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
-}
-
-// seconds gives a duration in its two largest units.
-func seconds(s float64) string {
-	n := int64(s)
-	pair := func(large int64, largeUnit string, small int64, smallUnit string) string {
-		if small == 0 {
-			return fmt.Sprint(large, largeUnit)
-		}
-		return fmt.Sprintf("%d%s %d%s", large, largeUnit, small, smallUnit)
-	}
-	switch {
-	case n < 10:
-		return strings.TrimSuffix(fmt.Sprintf("%.1f", s), ".0") + "s"
-	case n < 60:
-		return fmt.Sprint(n, "s")
-	case n < 3600:
-		return pair(n/60, "m", n%60, "s")
-	case n < 86400:
-		return pair(n/3600, "h", n%3600/60, "m")
-	}
-	return pair(n/86400, "d", n%86400/3600, "h")
 }
 
 func relative(t, now time.Time) string {
