@@ -123,12 +123,17 @@ func TestCancelStopsARunningJobInAFullWorkerThatDoesNotPoll(t *testing.T) {
 	assert.Empty(t, status.Failures)
 }
 
+// deafenWorkers keeps them from hearing of cancels, as those of the first release do not.
+func (r *rig) deafenWorkers() {
+	r.Exec(`create or replace function outbox.jobs_to_stop(p_ids bigint[], p_just_leased boolean) returns bigint[] language sql as $$ select '{}'::bigint[] $$`)
+}
+
 // The job commits before its worker can hear of the cancel.
 func TestACancelledJobCannotCommit(t *testing.T) {
 	r := newRig(t)
 	job := jobs.Define[string]("last-moment", nil, jobs.Config{})
 	r.enqueue(job, "", jobs.Options{UniqueKey: "u"})
-	r.Exec(`create or replace function outbox.jobs_to_stop(p_ids bigint[], p_just_leased boolean) returns bigint[] language sql as $$ select '{}'::bigint[] $$`)
+	r.deafenWorkers()
 	r.burst(jobs.Define("last-moment", func(ctx context.Context, _ string) error {
 		assert.NoError(t, jobs.SetResult(ctx, "done"))
 		defer r.cancel(job, jobs.Ref{UniqueKey: "u"})
@@ -182,7 +187,11 @@ func TestMoreCancelsThanOneExchangeCarriesOut(t *testing.T) {
 	r.burst(moody)
 	r.Exec(`select outbox.ask_to_end(array(select generate_series(1, 4500)), 'cancelled', null)`)
 	r.fastForward()
-	r.burst(moody)
+	r.deafenWorkers()
+	r.burst(jobs.Define("moody", func(ctx context.Context, what string) error {
+		assert.Equal(t, "follower", what)
+		return write(ctx, what)
+	}, jobs.Config{}))
 	assert.Equal(t, []string{"follower"}, r.effects())
 	assert.Equal(t, 4500, r.count("outbox.history where kind = 'cancelled'"))
 }
