@@ -217,6 +217,17 @@ func TestListByOutcome(t *testing.T) {
 	f.changed(1)(f.Discard(f.ctx, admin.Filter{Error: "no stock"}, dryRun))
 }
 
+func TestAWithdrawnJobBlocksNothing(t *testing.T) {
+	f := setup(t)
+	f.everyOutcome()
+	assert.Equal(t, []string{"freed", "unread"}, f.find(admin.Filter{State: admin.Ready, Group: "jobs"}))
+	assert.Equal(t, admin.Ready, f.message("freed").Deliveries[1].State)
+	assert.Zero(t, f.stats().Blocked)
+	blocked, err := f.BlockedKeys(f.ctx, admin.Filter{}, admin.Page{})
+	require.NoError(t, err)
+	assert.Empty(t, blocked.Keys)
+}
+
 func TestEveryFilterOfOutcomesAgreesWithTheFullList(t *testing.T) {
 	f := setup(t)
 	f.everyOutcome()

@@ -142,26 +142,27 @@ const unreadTopics = `
 	except
 	select topic from @schema@.readers(array(select id from @schema@.subscriptions), array(select topic from topics))`
 
-// inBlockedLane is true if d's lane begins with a delivery that is dead or not yet due.
+// inBlockedLane is true if d's lane begins with a delivery that is dead or not yet due, and not withdrawn.
 // Passing those through arrays makes the planner hash them once, however many it expects.
 const inBlockedLane = `(d.subscription_id, d.lane) in (
 	select head.*
 	from (
 		select array_agg(subscription_id) as subscriptions, array_agg(lane) as lanes
 		from (
-			select subscription_id, lane from @schema@.deliveries where state = 'dead' and lane <> ''
+			select d.subscription_id, d.lane from @schema@.deliveries d where d.state = 'dead' and d.lane <> '' and not ` + isWithdrawn + `
 			union all
-			select h.subscription_id, h.lane
+			select d.subscription_id, d.lane
 			from @schema@.subscriptions each_one
-			join @schema@.deliveries h on h.subscription_id = each_one.id
-			where h.state = 'due' and (h.suspicion >= 2) in (false, true) and h.due_at > @now::timestamptz and h.lane <> ''
+			join @schema@.deliveries d on d.subscription_id = each_one.id
+			where d.state = 'due' and (d.suspicion >= 2) in (false, true) and d.due_at > @now::timestamptz and d.lane <> '' and not ` + isWithdrawn + `
 		) heads
 	) heads, unnest(heads.subscriptions, heads.lanes) head)`
 
 // behindBlocker says what inBlockedLane does, with a probe that suits a few rows.
 const behindBlocker = `exists (
 	select from @schema@.parked_head(d.subscription_id, d.lane) h
-	where h.state = 'dead' or (h.state = 'due' and h.due_at > @now::timestamptz))`
+	where (h.state = 'dead' or (h.state = 'due' and h.due_at > @now::timestamptz))
+	  and not (h.subscription_id = any (` + queues + `) and exists (select from @schema@.withdrawn(h.message_id, h))))`
 
 // deliveryState is the operator's name for the state of d. blocked is one of the two above.
 func deliveryState(blocked string) string {
