@@ -126,7 +126,7 @@ func TestANextTickIsPromisedOnlyWhileAWorkerKeepsTheSchedule(t *testing.T) {
 	stopOld := f.runWorker(periodicReport("@yearly"))
 	first := f.awaitKeeperOtherThan("")
 	newYear := time.Date(time.Now().UTC().Year()+1, 1, 1, 0, 0, 0, 0, time.UTC).Local()
-	kept := admin.Schedule{Name: "report", Topic: "$job/default/report", Cron: "0 0 1 1 *", Zone: "UTC", NextTick: newYear}
+	kept := admin.Schedule{Name: "report", Topic: "$job/default/report", Cron: "@yearly", Zone: "UTC", NextTick: newYear}
 	assert.Equal(t, kept, f.schedule())
 
 	stopNew := f.runWorker(periodicReport("@yearly"))

@@ -285,6 +285,15 @@ func TestAWorkerGetsTimeToNoticeARequeue(t *testing.T) {
 	assert.False(t, f.stats().Subscriptions[0].Unattended)
 }
 
+func TestAWorkerGetsTimeToNoticeAKeyThatADiscardHasFreed(t *testing.T) {
+	f := setup(t)
+	f.publish("t", "k", "1", "2")
+	f.consume("t", group("g"), dying("1"))
+	f.pass(time.Hour)
+	f.changed(1)(f.Discard(f.ctx, admin.Filter{State: admin.Dead}, now))
+	assert.False(t, f.stats().Subscriptions[0].Unattended)
+}
+
 func TestTheWorstProblemsComeFirst(t *testing.T) {
 	f := setup(t)
 	assert.NotNil(t, f.stats().Problems, "an empty list in JSON")

@@ -183,3 +183,24 @@ func TestHistoryNamesWhoActed(t *testing.T) {
 	assert.Equal(t, []string{"", "ada", "grace", "\uFFFD" + strings.Repeat("é", 126)},
 		testdb.Column[string](s.DB, `select coalesce(who, '') from outbox.history order by message_id`))
 }
+
+func TestAProgramCanPostAnActionWithNoQuestion(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, dashboard.Config{})
+	s.subscribe("billing", "*")
+	s.Exec(`select count(outbox.publish('mail', '')) from generate_series(1, 3)`)
+	s.admit()
+	s.fail("dead", "true")
+	for _, step := range []struct {
+		address    string
+		code, dead int
+	}{
+		{"requeue?id=1", http.StatusSeeOther, 2},
+		{"requeue?state=dead&confirmed=1", http.StatusConflict, 2},
+		{"discard?state=dead", http.StatusConflict, 2},
+		{"discard?state=dead&confirmed=2", http.StatusSeeOther, 0},
+	} {
+		assert.Equal(t, step.code, s.request(http.MethodPost, step.address).Code, step.address)
+		assert.Equal(t, step.dead, testdb.Value[int](s.DB, `select count(*) from outbox.deliveries where state = 'dead'`), step.address)
+	}
+}

@@ -86,6 +86,7 @@ func (h *Handler) confirm(w http.ResponseWriter, r *http.Request, a action, filt
 		if data.Counted, err = s.pack(); err != nil {
 			return err
 		}
+		query.Set("counted", "in-the-body") // which takes precedence
 		if len(data.Counted) <= maxInAddress {
 			query.Set("counted", data.Counted)
 			data.Counted = ""
@@ -101,16 +102,40 @@ func (h *Handler) perform(r *http.Request, a action, filter admin.Filter) (repor
 		_, err := a.set(h.admin, r.Context(), admin.Ref{Group: filter.Group, Pattern: filter.Pattern})
 		return done, err
 	}
-	s, err := unpack(r.FormValue("counted"))
-	if err != nil {
-		return done, err
+	var (
+		s   selection
+		err error
+	)
+	if !r.URL.Query().Has("counted") {
+		done.changed, err = h.performUnasked(r, a, filter)
+	} else if s, err = unpack(r.FormValue("counted")); err == nil {
+		done.changed, err = a.apply(r.Context(), h.admin, filter, s, h.operator(r))
 	}
-	done.changed, err = a.apply(r.Context(), h.admin, filter, s, h.operator(r))
 	if err != nil && done.changed > 0 {
 		return done, fmt.Errorf("%s %s, then stopped: %w", a.Past, plural(done.changed, a.noun), explain(r, err))
 	}
 	done.left = max(0, s.count()-done.changed)
 	return done, err
+}
+
+// performUnasked serves a program that posts an action with no question before it. It acts as the
+// command does, on no more messages than the parameter confirmed, which a destructive action needs.
+func (h *Handler) performUnasked(r *http.Request, a action, filter admin.Filter) (int64, error) {
+	filter.AsListed, filter.UUID = false, strings.TrimSpace(filter.UUID)
+	if query := r.URL.Query(); a.Destructive || query.Has("confirmed") {
+		confirmed, err := integer(query, "confirmed")
+		if err != nil {
+			return 0, err
+		}
+		count, err := a.mend(h.admin, r.Context(), filter, admin.Options{DryRun: true})
+		if err != nil {
+			return 0, err
+		}
+		if count > confirmed {
+			return 0, refuse(http.StatusConflict, "you confirmed %s, and the selection now has %s, so nothing was changed", plural(confirmed, a.noun), number(count))
+		}
+	}
+	return a.mend(h.admin, r.Context(), filter, admin.Options{By: h.operator(r)})
 }
 
 // operator names who sent a request. A name that cannot be stored is mended, so that it stops no action.

@@ -58,7 +58,9 @@ func TestAJobWithNoRetriesStartsOnceAndThoseThatWaitedStillRun(t *testing.T) {
 			cmd.Stderr = t.Output()
 			lines := bufio.NewScanner(must(cmd.StdoutPipe()))
 			require.NoError(t, cmd.Start())
-			require.True(t, lines.Scan() && lines.Scan())
+			for range running {
+				require.True(t, lines.Scan())
+			}
 			require.NoError(t, cmd.Process.Kill())
 			require.Error(t, cmd.Wait())
 			r.ExpireCrashed()

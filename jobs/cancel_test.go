@@ -221,7 +221,7 @@ func TestCancelAndStatusWorkOnEveryKindOfConnection(t *testing.T) {
 			key := strconv.Itoa(i) + "'ж" + strconv.Itoa(k)
 			must(moody.Enqueue(t.Context(), pub, "", jobs.Options{UniqueKey: key, Debounce: time.Hour}))
 			assert.WithinDuration(t, time.Now().Add(time.Hour), must(moody.Status(t.Context(), pub, jobs.Ref{UniqueKey: key})).RunAt, testdb.Patience)
-			tx := must(db.Begin())
+			tx := must(db.BeginTx(t.Context(), nil))
 			assert.True(t, must(moody.Cancel(outbox.WithSQLTx(t.Context(), tx), pub, jobs.Ref{UniqueKey: key})))
 			require.NoError(t, tx.Commit())
 			assert.Equal(t, jobs.Cancelled, must(moody.Wait(t.Context(), pub, jobs.Ref{UniqueKey: key})).State)

@@ -75,6 +75,7 @@ begin
         order by id for no key update
     loop
         perform @schema@.withdraw(s, @schema@.held_lanes(s.id));
+        update @schema@.subscriptions set resumed_at = clock_timestamp() where id = s.id;
         perform @schema@.wake(s.pattern);
     end loop;
     return cardinality(v_queues);

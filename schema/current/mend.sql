@@ -98,6 +98,7 @@ begin
     from @schema@.deliveries
     where message_id = any (p_ids) and subscription_id = s.id and lease_id is null and (state = 'dead' or not p_only_dead);
     perform @schema@.finish(s.id, null, p_by, p_ids);
+    update @schema@.subscriptions set resumed_at = clock_timestamp() where id = s.id and v_lanes <> '{}';
     perform @schema@.promote(s.id, v_lanes, @schema@.held_lanes(s.id));
     perform @schema@.wake(s.pattern);
     return cardinality(v_lanes);

@@ -83,7 +83,7 @@ create table @schema@.subscriptions (
     -- The runs that have failed since the last success, and when the first of them did.
     failing_since  timestamptz,
     failed_runs    bigint not null default 0,
-    -- When a pause last ended. A worker that polls may take a while to notice.
+    -- When an operator last let work go on that had long been due. A worker that polls may take a while to notice.
     resumed_at     timestamptz,
     unique (consumer_group, pattern)
 ) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
@@ -269,8 +269,8 @@ create table @schema@.unique_jobs (
 );
 
 -- For each schedule, the time up to which its ticks have been enqueued, and in state which
--- expression has been in force since when. Retention keeps its own schedules here too, with
--- their progress in state: see tidy.sql.
+-- expression has been in force since when, and what workers tell operators of it. Retention keeps
+-- its own schedules here too, with their progress in state: see tidy.sql.
 create table @schema@.periodic_jobs (
     name       text collate "C" primary key,
     done_until timestamptz not null,

@@ -14,8 +14,20 @@ import (
 
 // Schedule is a parsed expression in a time zone.
 type Schedule struct {
-	location *time.Location
-	rule     rule
+	expression string
+	location   *time.Location
+	rule       rule
+}
+
+// String is the expression as it was given.
+func (s Schedule) String() string { return s.expression }
+
+// Zone names the time zone, or is "" for an interval, which has none.
+func (s Schedule) Zone() string {
+	if _, ok := s.rule.(interval); ok {
+		return ""
+	}
+	return s.location.String()
 }
 
 // rule is a calendar or an interval.
@@ -38,7 +50,7 @@ func Parse(expression string, location *time.Location) (Schedule, error) {
 	if err != nil {
 		return Schedule{}, fmt.Errorf("cron expression %.100q: %w", expression, err)
 	}
-	return Schedule{location: location, rule: r}, nil
+	return Schedule{expression: expression, location: location, rule: r}, nil
 }
 
 func parse(expression string, location *time.Location) (rule, error) {
