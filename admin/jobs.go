@@ -50,12 +50,14 @@ type RunningJob struct {
 	// Progress is the last that the job reported, or nil.
 	Progress   json.RawMessage `json:"progress,omitempty"`
 	ProgressAt time.Time       `json:"progress_at,omitzero"`
+	// Cancelled means that it has been asked to stop, and its function has yet to return.
+	Cancelled bool `json:"cancelled,omitempty"`
 }
 
 // Schedule is that of a periodic job. It stays listed after the last worker that had it is gone.
 type Schedule struct {
 	Name string `json:"name"`
-	// Topic and Cron are "" if its workers are too old to report them. Cron is spelled in numbers.
+	// Topic and Cron are "" if its workers are too old to report them.
 	// Zone is "" for an interval.
 	Topic string `json:"topic"`
 	Cron  string `json:"cron"`
@@ -84,7 +86,7 @@ func (a *Admin) Jobs(ctx context.Context) (JobStats, error) {
 		for _, job := range held {
 			stats.Running = append(stats.Running, RunningJob{
 				ID: job.ID, Topic: job.Topic, Worker: job.Worker,
-				StartedAt: orZero(job.StartedAt), Progress: job.Progress, ProgressAt: orZero(job.ProgressAt),
+				StartedAt: orZero(job.StartedAt), Progress: job.Progress, ProgressAt: orZero(job.ProgressAt), Cancelled: job.Cancelled,
 			})
 		}
 		rows, err := in.Schedules(ctx)

@@ -11,7 +11,7 @@ import (
 	"github.com/watermill-outbox/outbox/internal/words"
 )
 
-// This file is the one judgement of health. It does no I/O and remembers nothing.
+// This file and judgejobs.go are the one judgement of health. It does no I/O and remembers nothing.
 
 const (
 	// unattendedAfter is far longer than any worker with room takes to notice new work.
@@ -42,11 +42,11 @@ type evidence struct {
 // rules each find one kind of problem.
 var rules = []func(*evidence) []Problem{
 	(*evidence).noConsumer, (*evidence).destinationsDown, (*evidence).failing, (*evidence).hanging,
-	(*evidence).blocked, (*evidence).dead, (*evidence).lagging, (*evidence).paused,
+	(*evidence).unknownJobs, (*evidence).blocked, (*evidence).dead, (*evidence).lagging, (*evidence).paused,
 }
 
 // judge returns every problem, the worst first.
-func judge(subscriptions []*evidence, unsubscribed int64) []Problem {
+func judge(now time.Time, subscriptions []*evidence, unsubscribed map[string]operator.Tally, schedules []operator.ScheduleRow) []Problem {
 	problems, blocked := []Problem{}, map[Ref]int64{}
 	for _, e := range subscriptions {
 		blocked[e.Ref] = e.Blocked
@@ -57,11 +57,7 @@ func judge(subscriptions []*evidence, unsubscribed int64) []Problem {
 			}
 		}
 	}
-	if unsubscribed > 0 {
-		problems = append(problems, Problem{
-			Kind: ProblemUnsubscribed, Severity: Notice, Count: unsubscribed, Text: "No subscription matches " + messages(unsubscribed),
-		})
-	}
+	problems = append(append(problems, judgeUnsubscribed(now, unsubscribed)...), judgeSchedules(now, schedules)...)
 	sortProblems(problems, blocked)
 	return problems
 }
@@ -225,7 +221,7 @@ func (e *evidence) failing() (problems []Problem) {
 }
 
 func (e *evidence) hanging() []Problem {
-	p := Problem{Kind: ProblemHanging, Severity: Critical}
+	p, worker := Problem{Kind: ProblemHanging, Severity: Critical}, ""
 	for _, w := range e.workers {
 		hung := 0
 		for _, run := range w.SlowRuns {
@@ -234,7 +230,7 @@ func (e *evidence) hanging() []Problem {
 				continue
 			}
 			if hung++; silence > p.AgeSeconds {
-				p.AgeSeconds, p.MessageID = silence, run.MessageID
+				p.AgeSeconds, p.MessageID, worker = silence, run.MessageID, w.Name
 			}
 		}
 		if hung == len(w.SlowRuns) { // then so, most likely, do those that it has not listed
@@ -245,7 +241,8 @@ func (e *evidence) hanging() []Problem {
 	if p.MessageID == 0 {
 		return nil
 	}
-	p.Text = fmt.Sprintf("has %s, with no sign of progress for up to %s", words.Plural(p.Count, "hanging handler"), words.Seconds(p.AgeSeconds))
+	p.Text = fmt.Sprintf("has %s, with no sign of progress for up to %s in worker %q",
+		words.Plural(p.Count, "hanging handler"), words.Seconds(p.AgeSeconds), worker)
 	return []Problem{p}
 }
 

@@ -11,7 +11,7 @@ type Problem struct {
 	Severity Severity    `json:"severity"`
 	// Ref is empty if the problem is no subscription's.
 	Ref
-	// Subject is the destination, topic or key that the problem is confined to, if any.
+	// Subject is the destination, topic, key, queue or schedule that the problem is confined to, if any.
 	Subject string `json:"subject,omitempty"`
 	// Count is the number of messages that it concerns.
 	Count int64 `json:"count"`
@@ -46,7 +46,11 @@ const (
 	ProblemLagging ProblemKind = "lagging"
 	// ProblemPaused is a paused subscription.
 	ProblemPaused ProblemKind = "paused"
-	// ProblemUnsubscribed is messages that no subscription matches.
+	// ProblemUnknownJob is jobs that the workers of their queue have no definition for.
+	ProblemUnknownJob ProblemKind = "unknown_job"
+	// ProblemMissedTick is a schedule, the Subject, whose tick no worker has enqueued.
+	ProblemMissedTick ProblemKind = "missed_tick"
+	// ProblemUnsubscribed is messages that no subscription matches, or the jobs of the queue in Subject.
 	ProblemUnsubscribed ProblemKind = "unsubscribed"
 )
 

@@ -331,7 +331,7 @@ func TestWithdrawnJobsCountAsDone(t *testing.T) {
 	enqueue("$job/other/mail", "unqueued")
 	f.declare("audit", "$job/default/*")
 	f.pass(time.Hour)
-	assert.Equal(t, []string{"critical no_consumer audit 4", "critical no_consumer jobs 3", "critical dead jobs 1", "notice unsubscribed 1"}, f.problems())
+	assert.Equal(t, []string{"critical no_consumer audit 4", "critical no_consumer jobs 3", "critical dead jobs 1", "critical unsubscribed other 1"}, f.problems())
 
 	f.Exec(`select outbox.cancel(topic, uuid) from outbox.messages`)
 	assert.Equal(t, []string{"critical no_consumer audit 4"}, f.problems(), "a request binds only the queue")

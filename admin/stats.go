@@ -69,7 +69,7 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 		if err != nil {
 			return err
 		}
-		stats = Stats{At: in.Now, Unsubscribed: unsubscribed, Subscriptions: make([]SubscriptionStats, len(subs))}
+		stats = Stats{At: in.Now, Subscriptions: make([]SubscriptionStats, len(subs))}
 		all := make([]*evidence, len(subs))
 		for i, sub := range subs {
 			s := subscriptionStats(in.Now, sub, tallies[sub.ID])
@@ -80,8 +80,12 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 		if err := gather(ctx, in, all); err != nil {
 			return err
 		}
-		stats.Problems = judge(all, unsubscribed)
-		return nil
+		for _, t := range unsubscribed {
+			stats.Unsubscribed += t.Count
+		}
+		schedules, err := in.Schedules(ctx)
+		stats.Problems = judge(in.Now, all, unsubscribed, schedules)
+		return err
 	})
 	return stats, failure("stats", err)
 }

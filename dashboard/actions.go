@@ -115,6 +115,9 @@ func (a action) count(ctx context.Context, adm *admin.Admin, filter admin.Filter
 
 // apply changes those of the counted messages that are still as they were, and returns how many.
 func (a action) apply(ctx context.Context, adm *admin.Admin, filter admin.Filter, s selection, by string) (changed int64, err error) {
+	if a.jobsOnly {
+		return a.applyInAnyState(ctx, adm, s, by)
+	}
 	for _, search := range a.searches(filter) {
 		counted := s.in(search.State)
 		if len(counted) == 0 {
@@ -131,6 +134,20 @@ func (a action) apply(ctx context.Context, adm *admin.Admin, filter admin.Filter
 		})
 		if err != nil {
 			return changed, err
+		}
+	}
+	return changed, nil
+}
+
+// applyInAnyState is for a cancel, from which a job must not escape by running and failing again.
+func (a action) applyInAnyState(ctx context.Context, adm *admin.Admin, s selection, by string) (changed int64, err error) {
+	const batch = 10_000
+	for _, p := range s.Parts {
+		for ids := range slices.Chunk(p.IDs, batch) {
+			n, err := a.mend(adm, ctx, admin.Filter{IDs: ids}, admin.Options{By: by})
+			if changed += n; err != nil {
+				return changed, err
+			}
 		}
 	}
 	return changed, nil

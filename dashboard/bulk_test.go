@@ -48,7 +48,6 @@ func TestABulkActionTouchesOnlyWhatWasCounted(t *testing.T) {
 		{"Requeue all", "dead", "dead", "Requeue 3 dead letters?", "Requeued 1 dead letter."},
 		{"Discard all", "dead", "dead", "Discard 3 messages?", "Discarded 1 message."},
 		{"Run all now", "due", "retrying", "Run 3 waiting messages?", "Ended the wait of 1 waiting message."},
-		{"Cancel all", "due", "retrying", "Cancel 3 jobs?", "Cancelled 1 job."},
 	} {
 		t.Run(c.button, func(t *testing.T) {
 			t.Parallel()
@@ -72,6 +71,23 @@ func TestABulkActionTouchesOnlyWhatWasCounted(t *testing.T) {
 			assert.Contains(t, s.submit(question).text(), "Nothing was changed")
 		})
 	}
+}
+
+func TestCancelAllReachesTheCountedJobsWhateverTheyHaveDoneSince(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, dashboard.Config{})
+	s.subscribe("jobs", "$job/default/*")
+	s.Exec(`select outbox.publish('$job/default/mail', '{}') from generate_series(1, 5)`)
+	s.admit()
+	s.fail("due", "message_id in (2, 3, 4)")
+	question := s.get(s.get("messages?group=jobs&state=retrying").link("Cancel all"))
+	require.Contains(t, question.text(), "Cancel 3 jobs?")
+
+	s.fail("due", "message_id in (1, 3, 5)")
+	s.Exec(`update outbox.deliveries set due_at = now() where message_id = 4`)
+	assert.Contains(t, s.submit(question).text(), "Cancelled 3 jobs.")
+	assert.Equal(t, "4 3 2", s.get("messages?outcome=cancelled").ids())
+	assert.Contains(t, s.submit(question).text(), "Nothing was changed")
 }
 
 func TestRunAllNowLeavesWhatWasScheduledSince(t *testing.T) {

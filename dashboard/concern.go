@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // concern is a problem as the pages show it. Package admin judges, and this adds the way out.
@@ -38,7 +39,7 @@ func concernOf(p admin.Problem) concern {
 		c.Remedy = "Mend what the error names, then run the waiting messages now. If that takes long, pause the subscription, so that they do not run out of attempts."
 	case admin.ProblemHanging:
 		c.Status, c.Cause, c.CauseLabel = "Hanging", message, "See the message"
-		c.Remedy = "Restart the worker that has the slow run, and give the handler a timeout. A job that rightly takes long can report its progress, or HangAfter can be raised."
+		c.Remedy = "Restart the worker that has the slow run, and give the handler a timeout whose context it heeds. A job that rightly takes long can report its progress, or you can raise HangAfter (--hang-after)."
 	case admin.ProblemBlocked:
 		c.Status, c.Cause, c.CauseLabel, c.Mendable = "Blocked", message, "See what blocks it", true
 		c.Remedy = "Mend the cause and run the message in the way now, or discard it. Its key then goes on."
@@ -51,8 +52,17 @@ func concernOf(p admin.Problem) concern {
 	case admin.ProblemPaused:
 		c.Status = "Paused"
 		c.Remedy = "Resume it. Someone paused it, or a replay, change or deletion is under way or was interrupted."
+	case admin.ProblemUnknownJob:
+		c.Status, c.Cause = "Unknown job", listLink(admin.Retrying, p.Ref)
+		c.Remedy = "Start a worker that defines the job under its stored name, or cancel these jobs."
+	case admin.ProblemMissedTick:
+		c.Cause, c.CauseLabel, c.Mendable = "jobs", "See schedules", true
 	case admin.ProblemUnsubscribed:
-		c.Cause, c.Mendable = listLink(admin.Unsubscribed, admin.Ref{}), true
+		unsubscribed := admin.Filter{State: admin.Unsubscribed}
+		if p.Subject != "" {
+			unsubscribed.Topic = wire.JobPrefix + p.Subject + "/*"
+		}
+		c.Cause, c.Mendable = filterLink("messages", unsubscribed), true
 	}
 	return c
 }

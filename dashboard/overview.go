@@ -1,8 +1,10 @@
 package dashboard
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/watermill-outbox/outbox/admin"
 )
@@ -91,8 +93,10 @@ func (h *Handler) overview(w http.ResponseWriter, r *http.Request, query url.Val
 		data.Subscriptions = append(data.Subscriptions, now.row(sub))
 	}
 	shown := now.stats.Problems
-	if !data.AllConcerns {
-		shown = shown[:min(len(shown), maxConcerns)]
+	if !data.AllConcerns && len(shown) > maxConcerns {
+		// Small critical problems must not hide a paused subscription with a large backlog.
+		largest := slices.MaxFunc(shown[maxConcerns-1:], func(a, b admin.Problem) int { return cmp.Compare(a.Count, b.Count) })
+		shown = append(slices.Clone(shown[:maxConcerns-1]), largest)
 	}
 	data.Concerns, data.MoreConcerns = concernsOf(shown), int64(len(now.stats.Problems)-len(shown))
 	return render(w, http.StatusOK, overviewPage, data)

@@ -41,6 +41,18 @@ func TestEveryProblemCanBeReachedAndTheWorstIsFirst(t *testing.T) {
 	assert.Contains(t, page, "outbox subscription delete --dry-run z large")
 }
 
+func TestSmallProblemsDoNotHideAPausedBacklog(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, dashboard.Config{})
+	s.Exec(`select outbox.subscribe('small-' || i, 'small', false, true, false) from generate_series(1, 7) i;
+		select outbox.publish('small', '')`)
+	s.admit()
+	s.fail("dead", "true")
+	s.subscribe("stopped", "large")
+	s.Exec(`update outbox.subscriptions set paused = true where pattern = 'large'; select count(outbox.publish('large', '')) from generate_series(1, 3000)`)
+	assert.Contains(t, s.get("").text(), "is paused, with 3,000 messages ready. See what to do Show 2 more")
+}
+
 func TestASubscriptionsPageMendsItsProblems(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, dashboard.Config{RefreshInterval: time.Hour})

@@ -22,7 +22,7 @@ const (
 )
 
 // selection is the messages that a question counted. It travels in the question's form, so any
-// replica can take the answer, at any time. It grants nothing: it only narrows the action's filter.
+// replica can take the answer, at any time. It grants nothing that a filter could not select.
 type selection struct {
 	Parts []part
 	// LastFailure is the latest among the messages. One that has a later failure has run since.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/internal/worker/hub"
 	"github.com/watermill-outbox/outbox/retrymw"
 	"github.com/watermill-outbox/outbox/subscriber"
@@ -195,5 +196,5 @@ func (c *consumer) leave(msg *message.Message) ([]*message.Message, error) {
 		// With a fixed wait, enough unknown jobs would keep one of them due for ever.
 		wait += time.Since(c.began)
 	}
-	return nil, &handling.VerdictError{Kind: handling.Snooze, Delay: wait, Err: err}
+	return nil, &handling.VerdictError{Kind: handling.Snooze, Delay: wait, Err: err, WaitsFor: wire.UnknownJobLabel}
 }

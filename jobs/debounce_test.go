@@ -149,7 +149,7 @@ func TestDebounceRefusesBadOptions(t *testing.T) {
 		{UniqueKey: "u", Debounce: -1}:                              "negative",
 		{UniqueKey: "u", Debounce: time.Second, Delay: time.Second}: "not both",
 		{UniqueKey: "u", MaxWait: time.Second}:                      "needs a Debounce",
-		{UniqueKey: "u", Debounce: time.Hour, MaxWait: time.Second}: "no longer",
+		{UniqueKey: "u", Debounce: time.Hour, MaxWait: time.Second}: "at least as long",
 	} {
 		_, err := moody.Enqueue(t.Context(), r.pub, "", options)
 		assert.ErrorContains(t, err, want)

@@ -47,8 +47,8 @@ type Options struct {
 	// and no Delay or RunAt.
 	Debounce time.Duration
 
-	// MaxWait, if set, is the longest that further enqueues can put off a debounced job, from the
-	// first that has yet to be served.
+	// MaxWait, if set, is the longest that further enqueues can put off a debounced job, counted
+	// from the first since its last run.
 	MaxWait time.Duration
 }
 
@@ -65,7 +65,7 @@ func (o *Options) validate() error {
 	case o.Debounce > 0 && (o.Delay != 0 || !o.RunAt.IsZero()):
 		return errors.New("set Debounce, or Delay or RunAt, not both")
 	case o.MaxWait != 0 && (o.Debounce == 0 || o.MaxWait < o.Debounce):
-		return fmt.Errorf("MaxWait %s needs a Debounce that is no longer", o.MaxWait)
+		return fmt.Errorf("MaxWait %s needs a Debounce, and must be at least as long", o.MaxWait)
 	}
 	return cmp.Or(wire.CheckText("Key", o.Key, wire.MaxKey), wire.CheckText("UniqueKey", o.UniqueKey, wire.MaxKey))
 }

@@ -18,7 +18,7 @@ func TestShowAndListTellHowAMessageEnded(t *testing.T) {
 	o.prints("discard 1 --by ann")
 
 	assert.Regexp(t, `\nState: +done\nOutcome: +discarded\nEnded: +2\S+\nBy: +ann\nLast error: +Ошибка\n`+
-		`History: +\S+  failed, attempt 1, by w1: first\\nsecond\n +\S+  discarded, by ann: Ошибка\n$`, o.prints("show 1"))
+		`History: +\S+  failed, attempt 1, by w1: first\\nsecond\n +\S+  discarded, by ann; its last error: Ошибка\n$`, o.prints("show 1"))
 	for _, line := range []string{"list --outcome discarded", "list --error ошибка"} {
 		assert.Regexp(t, `^ID .* STATE +OUTCOME .*\n1 .* shop +done +discarded +- +Ошибка\n$`, o.prints(line))
 	}

@@ -153,6 +153,9 @@ func describeEntry(e admin.HistoryEntry) string {
 		text += ", by " + e.By
 	}
 	if e.Error != "" {
+		if e.Attempt == 0 {
+			text += "; its last error" // which is not the reason for a discard or a cancel
+		}
 		text += ": " + shorten(e.Error, historyErrorWidth)
 	}
 	if text = printable(text, ""); e.Dropped > 0 {

@@ -66,20 +66,25 @@ func printJSON[T any](w io.Writer, value T) error {
 
 // printTable aligns rows of any text. An empty cell is a dash, unless it ends its row.
 func printTable(w io.Writer, rows [][]string) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	var aligned strings.Builder
+	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
-		for len(row) > 0 && row[len(row)-1] == "" {
-			row = row[:len(row)-1]
-		}
+		// The cells that end a row stay, since a row without them would end their columns.
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = printable(cell, ""); cell == "" {
+			if cells[i] = printable(cell, ""); cell == "" && strings.Join(row[i:], "") != "" {
 				cells[i] = "-"
 			}
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	return table.Flush()
+	_ = table.Flush() // a Builder takes everything
+	for line := range strings.Lines(aligned.String()) {
+		if _, err := fmt.Fprintln(w, strings.TrimRight(line, " \n")); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // timestamp is in UTC, in the form that --from takes.

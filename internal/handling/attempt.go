@@ -37,8 +37,11 @@ func (d *Delivery) Begin(ctx context.Context, limit int) *Verdict {
 		d.refunded.Store(int64(d.Row.Attempts - spent))
 	}
 	if spent := d.Attempt() - 1; d.Row.Culprit() && limit >= 0 && spent >= limit {
-		return &Verdict{Dead: true, Error: fmt.Sprintf(
-			"lease expired on the last of %d attempts: its worker crashed, froze or lost the database, so it may have run, in part or in full", spent)}
+		which := fmt.Sprintf("the last of %d attempts", spent)
+		if spent == 1 {
+			which = "its only attempt"
+		}
+		return &Verdict{Dead: true, Error: "lease expired on " + which + ": its worker crashed, froze or lost the database, so it may have run, in part or in full"}
 	}
 	return nil
 }

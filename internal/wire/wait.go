@@ -21,6 +21,9 @@ const (
 	LastingMark = " (lasting)"
 )
 
+// UnknownJobLabel is that of a job that a worker has left for one that knows it.
+const UnknownJobLabel = "a worker that knows the job"
+
 // Wait is what a label says.
 type Wait struct {
 	Destination   string

@@ -98,12 +98,14 @@ type HeldJob struct {
 	StartedAt  *time.Time
 	Progress   []byte
 	ProgressAt *time.Time
+	Cancelled  bool
 }
 
 // HeldJobs lists the first of them: the slow runs, oldest first, and then by id.
 func (in *Inspection) HeldJobs(ctx context.Context, limit int) ([]HeldJob, error) {
 	const query = `
-		select h.id, m.topic, coalesce(h.worker, ''), h.since, convert_to(r.value, 'UTF8'), r.at
+		select h.id, m.topic, coalesce(h.worker, ''), h.since, convert_to(r.value, 'UTF8'), r.at,
+		       (select c.message_id from @schema@.cancels c where c.message_id = h.id and c.outcome <> 'superseded' limit 1) is not null
 		from (
 			select held.id, l.worker, l.slow_since[array_position(l.slow_ids, held.id)] as since
 			from ` + leasedJobs + ` and l.expires_at > @now::timestamptz and not l.revoked

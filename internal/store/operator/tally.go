@@ -65,7 +65,7 @@ func (in *Inspection) withdrawnArgs(ctx context.Context) (pgx.NamedArgs, error) 
 }
 
 // tallyQuery adds up deliveries, messages above each cursor, and messages that committed
-// below it. Its last row, for subscription 0, is the unsubscribed messages.
+// below it. Its last rows, for subscription 0, are the unsubscribed messages, with a job's queue as their state.
 var tallyQuery = `
 	with topics as materialized (` + allTopics + `),
 	tallies (subscription, state, admitted, queued, n, first_id, due_at) as (
@@ -103,28 +103,33 @@ var tallyQuery = `
 		offset 0) first
 	where n > 0
 	union all
-	select 0, '', false, false, coalesce(sum((
-			select count(*) from (select m.id from @schema@.messages m where ` + inTopic + ` and ` + inSpan + ` order by m.topic, m.id) m
-			where not ` + messageWithdrawn + `)), 0)::bigint,
-	       @now::timestamptz, @now::timestamptz
-	from ` + unheardSpans
+	select 0, queue, false, false, n, @now::timestamptz,
+	       coalesce((select greatest(due_at, published_at) from @schema@.messages where id = due_id), @now::timestamptz)
+	from (
+		select case when starts_with(t.topic, '$job/') then split_part(t.topic, '/', 2) else '' end as queue, sum(a.n)::bigint as n, min(a.due_id) as due_id
+		from ` + unheardSpans + `
+		cross join lateral (
+			select count(*) as n, min(id) filter (where (due_at > @now::timestamptz) is not true) as due_id
+			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and ` + inSpan + ` order by m.topic, m.id) m
+			where not ` + messageWithdrawn + `) a
+		group by 1) unheard`
 
 // Tally counts the unfinished messages of each subscription, and the messages that no
-// subscription matches. A state may have several tallies.
-func (in *Inspection) Tally(ctx context.Context) (tallies map[int32][]Tally, unsubscribed int64, err error) {
+// subscription matches by queue, which is "" for events. A state may have several tallies.
+func (in *Inspection) Tally(ctx context.Context) (tallies map[int32][]Tally, unsubscribed map[string]Tally, err error) {
 	var (
 		id int32
 		t  Tally
 	)
-	tallies = map[int32][]Tally{}
+	tallies, unsubscribed = map[int32][]Tally{}, map[string]Tally{}
 	args, err := in.withdrawnArgs(ctx)
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, err
 	}
 	rows := in.query(ctx, tallyQuery, args)
 	_, err = pgx.ForEachRow(rows, []any{&id, &t.State, &t.Admitted, &t.Queued, &t.Count, &t.FirstPublishedAt, &t.DueSince}, func() error {
 		if id == 0 {
-			unsubscribed = t.Count
+			unsubscribed[t.State] = t
 		} else {
 			tallies[id] = append(tallies[id], t)
 		}
