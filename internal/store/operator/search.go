@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -240,8 +241,20 @@ func (q Search) messages() string {
 		with(q.Topic != "" && !q.indexed(), `m.topic <> ''`).
 		with(q.buckets != nil, bucketOf("m.id")+` = any (@buckets::bigint[])`).
 		with(q.Key != "", `m.key <> '' and m.key = @key::text`).
-		with(q.UUID != "", `m.uuid <> '' and m.uuid = any (@uuids::text[])
-			and hashtext(m.uuid) = any (array(select hashtext(u collate "C") from unnest(@uuids::text[]) u))`).String()
+		with(q.UUID != "", q.hasUUID()).String()
+}
+
+// hasUUID probes for each spelling apart. An index scan in order cannot take a list for its second column.
+func (q Search) hasUUID() string {
+	const exact = `m.uuid <> '' and hashtext(m.uuid) = hashtext(%[1]s collate "C") and m.uuid = %[1]s`
+	if len(q.uuids()) == 1 {
+		return fmt.Sprintf(exact, `(@uuids::text[])[1]`)
+	}
+	probe := conditions{fmt.Sprintf(exact, "spelling")}.
+		with(len(q.IDs) > 0, `m.id = any (@ids::bigint[])`).
+		with(q.buckets != nil, bucketOf("m.id")+` = any (@buckets::bigint[])`)
+	return `m.id = any (array(
+		select m.id from unnest(@uuids::text[]) spelling, lateral (select m.id from @schema@.messages m where ` + probe.String() + ` offset 0) m))`
 }
 
 func (q Search) subscriptions() string {

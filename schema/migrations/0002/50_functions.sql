@@ -866,8 +866,11 @@ CREATE OR REPLACE FUNCTION @schema@.find_jobs(p_topic text, p_uuid text, p_uniqu
  SET enable_seqscan TO 'off'
  SET enable_bitmapscan TO 'off'
  SET jit TO 'off'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET max_parallel_workers_per_gather TO '0'
 AS $$
 declare
+    c_buckets constant integer := 64; -- of the index on UUIDs, for each statement
     v_name   text := split_part(p_topic, '/', 3);
     v_bucket bigint := (select max(id) >> 15 from @schema@.messages);
     v_id     bigint;
@@ -880,9 +883,9 @@ begin
             where uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name);
     end if;
     while v_id is null and v_bucket is not null loop
-        select max(id + 0), (select max(id) >> 15 from @schema@.messages where id < v_bucket << 15) into v_id, v_bucket
+        select max(id + 0), (select max(id) >> 15 from @schema@.messages where id < (v_bucket - c_buckets + 1) << 15) into v_id, v_bucket
         from @schema@.messages
-        where id >> 15 = v_bucket
+        where id >> 15 = any (array(select generate_series(v_bucket - c_buckets + 1, v_bucket)))
           and uuid <> '' and hashtext(uuid) = hashtext(p_uuid collate "C") and uuid = p_uuid and topic like '$job/%' and split_part(topic, '/', 3) = v_name;
     end loop;
     return array[v_id];
