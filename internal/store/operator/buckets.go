@@ -9,12 +9,13 @@ import (
 // bucketBits is as in the indexes messages_by_bucket_key and messages_by_bucket_uuid.
 const bucketBits = "15"
 
-func bucketOf(id string) string { return "(" + id + " >> " + bucketBits + ")" }
+// bucket is that of a message m.
+const bucket = "(m.id >> " + bucketBits + ")"
 
 // buckets lists those that hold messages within a search's bounds, with one probe for each,
 // however far apart their ids are. It returns nil while the log has the indexes of version 1.
 func (in *Inspection) buckets(ctx context.Context, q Search) ([]int64, error) {
-	first := `select ` + bucketOf("m.id") + ` from @schema@.messages m where ` + q.bounds("m.id").String()
+	first := `select ` + bucket + ` from @schema@.messages m where ` + q.bounds("m.id").String()
 	query := `
 		with recursive walk (bucket) as (
 			(` + first + ` order by m.id limit 1)

@@ -239,7 +239,7 @@ func (q Search) messages() string {
 		with(q.exactTopic(), `m.topic = @topic::text`).
 		with(q.Topic != "" && !q.exactTopic(), `m.topic = any (array(select topic from topics))`).
 		with(q.Topic != "" && !q.indexed(), `m.topic <> ''`).
-		with(q.buckets != nil, bucketOf("m.id")+` = any (@buckets::bigint[])`).
+		with(q.buckets != nil, bucket+` = any (@buckets::bigint[])`).
 		with(q.Key != "", `m.key <> '' and m.key = @key::text`).
 		with(q.UUID != "", q.hasUUID()).String()
 }
@@ -252,7 +252,7 @@ func (q Search) hasUUID() string {
 	}
 	probe := conditions{fmt.Sprintf(exact, "spelling")}.
 		with(len(q.IDs) > 0, `m.id = any (@ids::bigint[])`).
-		with(q.buckets != nil, bucketOf("m.id")+` = any (@buckets::bigint[])`)
+		with(q.buckets != nil, bucket+` = any (@buckets::bigint[])`)
 	return `m.id = any (array(
 		select m.id from unnest(@uuids::text[]) spelling, lateral (select m.id from @schema@.messages m where ` + probe.String() + ` offset 0) m))`
 }
@@ -274,7 +274,7 @@ func (q Search) bounds(id string) conditions {
 // pageOfMessages orders by id, in the words that fit the index in use.
 func (q Search) pageOfMessages() string {
 	if q.buckets != nil {
-		return q.page(bucketOf("m.id"), "m.id")
+		return q.page(bucket, "m.id")
 	}
 	return q.page("m.id")
 }
