@@ -116,6 +116,31 @@ func TestAnUpgradeWaitsOutADumpWithoutStallingPublishers(t *testing.T) {
 	assert.Equal(t, testdb.New(t).Catalog(), db.Catalog())
 }
 
+func TestAUniqueEnqueueThatWaitsForTheScriptGoesOnAfterIt(t *testing.T) {
+	t.Parallel()
+	db := testdb.Empty(t).MigrateTo(1)
+	pub, err := publisher.New(db.Pool, publisher.Config{}, nil)
+	require.NoError(t, err)
+	enqueue := func() (jobs.Enqueued, error) {
+		return jobs.Define[int]("job", nil, jobs.Config{}).Enqueue(t.Context(), pub, 0, jobs.Options{UniqueKey: "k"})
+	}
+	_, err = enqueue()
+	require.NoError(t, err)
+	migrations, err := schema.Migrations(schema.Config{})
+	require.NoError(t, err)
+	script := holding(t, db, migrations[1].SQL)
+
+	duplicate := make(chan bool)
+	go func() {
+		enqueued, err := enqueue()
+		assert.NoError(t, err)
+		duplicate <- enqueued.Duplicate
+	}()
+	db.Await(`select exists (select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock')`)
+	require.NoError(t, script.Commit(t.Context()))
+	assert.True(t, testdb.Receive(t, duplicate))
+}
+
 func TestAnInterruptedChangeOfIndexesGoesOn(t *testing.T) {
 	testdb.Slow(t)
 	t.Parallel()

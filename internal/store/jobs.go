@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,10 +29,12 @@ type Unique struct {
 // AppendUnique is Append for jobs that may have unique keys. It returns for each its own UUID, or if
 // it was left out, that of the unfinished job that has its key.
 func (s *Store) AppendUnique(ctx context.Context, conn Conn, topic string, jobs []Outgoing, uniques []Unique, options AppendOptions) ([]string, error) {
-	const query = `
-		select to_json(@schema@.append_jobs(
-			$1::text, $2::text[], $3::text[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::bigint[], $9::boolean,
-			$10::text[], $11::bigint[], $12::bigint[]))::text`
+	const (
+		common = `$1::text, $2::text[], $3::text[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::bigint[], $9::boolean, $10::text[]`
+		// Version 1 has this one too, so a process that only enqueues can be deployed before the migration.
+		plain     = `select to_json(@schema@.append_unique(` + common + `))::text`
+		debounced = `select to_json(@schema@.append_jobs(` + common + `, $11::bigint[], $12::bigint[]))::text`
+	)
 	var (
 		keys                []string
 		debounces, maxWaits []int64
@@ -41,7 +44,10 @@ func (s *Store) AppendUnique(ctx context.Context, conn Conn, topic string, jobs 
 	for _, u := range uniques {
 		keys, debounces, maxWaits = append(keys, u.Key), append(debounces, Microseconds(u.Debounce)), append(maxWaits, Microseconds(u.MaxWait))
 	}
-	args := append(append([]any{topic}, columnsOf(jobs)...), options.Notify, keys, debounces, maxWaits)
+	query, args := plain, append(append([]any{topic}, columnsOf(jobs)...), options.Notify, keys)
+	if slices.Max(debounces) > 0 {
+		query, args = debounced, append(args, debounces, maxWaits)
+	}
 	if err := s.scanGuarded(ctx, conn, options.Database, query, args, &encoded); err != nil {
 		return nil, err
 	}

@@ -55,6 +55,13 @@ begin
     return v_holders;
 end $$;
 
+-- append_unique is append_jobs with no debounce.
+create function @schema@.append_unique(
+    p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[],
+    p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[]
+) returns text[]
+language sql as $$ select @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null) $$;
+
 -- lock_keys locks unique keys in one order, so that two batches cannot deadlock. The update is
 -- never made, but its row is locked all the same.
 create function @schema@.lock_keys(p_job text, p_keys text[]) returns void

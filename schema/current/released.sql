@@ -74,8 +74,6 @@ language sql as $$ select @schema@.requeue($1, $2, null) $$;
 create function @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean) returns bigint
 language sql as $$ select @schema@.discard($1, $2, $3, null) $$;
 
-create function @schema@.append_unique(
-    p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[],
-    p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[]
-) returns text[]
-language sql as $$ select @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null) $$;
+-- A unique enqueue of version 1 that has waited for the migration's locks goes on with its old body, which calls this.
+create function @schema@.unfinished_job(p_message bigint) returns text
+language sql stable as $$ select uuid from @schema@.job_standing($1) where state <> 'dead' and not stopping $$;

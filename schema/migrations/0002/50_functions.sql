@@ -10,7 +10,6 @@ drop function @schema@.forget_claims(integer,bigint,bigint);
 drop function @schema@.give_back(@schema@.subscriptions,bigint,bigint[],jsonb);
 drop function @schema@.park(integer,bigint,@schema@.arrival[]);
 drop function @schema@.relane(@schema@.subscriptions,boolean,boolean);
-drop function @schema@.unfinished_job(bigint);
 drop function @schema@.yields(@schema@.subscriptions,@schema@.demand);
 
 CREATE OR REPLACE FUNCTION @schema@.admit(s @schema@.subscriptions, INOUT w @schema@.request, p_held text[], p_closed text[], p_spilled boolean, OUT ids bigint[], OUT lanes text[], OUT more boolean, OUT contended boolean)
@@ -2957,6 +2956,12 @@ begin
     delete from @schema@.cancels where message_id = any (array(select message_id from unnest(v_entries)));
     return array(select a from unnest(p_arrivals) a where a.id not in (select message_id from unnest(v_entries)));
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.unfinished_job(p_message bigint)
+ RETURNS text
+ LANGUAGE sql
+ STABLE
+AS $$ select uuid from @schema@.job_standing($1) where state <> 'dead' and not stopping $$;
 
 CREATE OR REPLACE FUNCTION @schema@.unsubscribe(p_subscription integer)
  RETURNS boolean

@@ -4029,6 +4029,15 @@ end $$;
 
 
 --
+-- Name: unfinished_job(bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.unfinished_job(p_message bigint) RETURNS text
+    LANGUAGE sql STABLE
+    AS $_$ select uuid from "outbox".job_standing($1) where state <> 'dead' and not stopping $_$;
+
+
+--
 -- Name: unsubscribe(integer); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -4355,36 +4364,36 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-29 20:47:37.730367+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-29 20:47:37.737093+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '744', '2016-12-29 21:01:09.480469+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '745', '2016-12-29 21:01:09.505515+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 8, '2016-12-29 20:47:37.816878+00', 5921247641528410129, 1, 4, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 7, '2016-12-29 20:47:37.816397+00', NULL, NULL, 4, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 9, '2016-12-29 20:47:37.816931+00', NULL, NULL, 4, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 11, '2016-12-29 20:47:37.816947+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (21, 13, '2016-12-29 20:47:37.816962+00', NULL, NULL, 4, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (23, 15, '2016-12-29 20:47:37.817421+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (24, 16, '2016-12-29 21:47:37.817429+00', NULL, NULL, 4, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (22, 14, '2016-12-29 21:47:37.817363+00', NULL, NULL, 4, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 8, '2016-12-29 21:01:09.708846+00', 1807826305105500151, 1, 4, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 7, '2016-12-29 21:01:09.706045+00', NULL, NULL, 4, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 9, '2016-12-29 21:01:09.708921+00', NULL, NULL, 4, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 11, '2016-12-29 21:01:09.708941+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (21, 13, '2016-12-29 21:01:09.708958+00', NULL, NULL, 4, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (23, 15, '2016-12-29 21:01:09.710892+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (24, 16, '2016-12-29 22:01:09.710902+00', NULL, NULL, 4, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (22, 14, '2016-12-29 22:01:09.710816+00', NULL, NULL, 4, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (25, 17, '8990-01-01 00:00:00+00', NULL, NULL, 4, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 6, '2016-12-29 20:47:37.907534+00', NULL, NULL, 4, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 20:47:37.907538+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 10, '2016-12-29 20:47:37.81694+00', 5921247641528410129, 1, 4, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 12, '2016-12-29 21:47:37.928315+00', NULL, NULL, 4, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 20:47:37.928317+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 12, '2016-12-29 22:01:09.970074+00', NULL, NULL, 4, 'due', 10, 1, 0, false, 'retrying', '2016-12-29 21:01:09.970078+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 10, '2016-12-29 21:01:09.708932+00', 1807826305105500151, 1, 4, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 6, '2016-12-29 21:01:10.007887+00', NULL, NULL, 4, 'dead', 6, 1, 0, false, 'dead', '2016-12-29 21:01:10.00789+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-29 20:47:37.669629+00', 'failed', 1, 'vm:30431', 'a first attempt fails');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-29 20:47:37.700406+00', 'succeeded', 2, 'vm:30431', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (14, 4, 1, '2016-12-29 20:47:37.907538+00', 'failed', 1, 'vm:30431', 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (20, 4, 1, '2016-12-29 20:47:37.928317+00', 'failed', 1, 'vm:30431', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-29 21:01:08.836985+00', 'failed', 1, 'vm:18607', 'a first attempt fails');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-29 21:01:08.98472+00', 'succeeded', 2, 'vm:18607', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (20, 4, 1, '2016-12-29 21:01:09.970078+00', 'failed', 1, 'vm:18607', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (14, 4, 1, '2016-12-29 21:01:10.00789+00', 'failed', 1, 'vm:18607', 'the card was declined');
 
 
 --
@@ -4397,19 +4406,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:47:37.905847+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:47:37.909232+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:47:37.926592+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:47:37.937517+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:47:37.94232+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 20:47:37.945855+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 21:01:09.978581+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 21:01:09.984675+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 21:01:10.04891+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 21:01:10.055173+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 21:01:10.069824+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-29 21:01:10.072444+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (4, 5921247641528410129, 12, '2016-12-29 21:47:37.948979+00', false, NULL, '{leased,committed}', '{[16,17),[18,19)}', 0, 0, NULL, NULL, NULL, 'vm:30431');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (4, 1807826305105500151, 14, '2016-12-29 22:01:10.079611+00', false, NULL, '{leased,committed}', '{[16,17),[18,19)}', 0, 0, NULL, NULL, NULL, 'vm:18607');
 
 
 --
@@ -4422,74 +4431,74 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-29 20:47:37.607966+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-29 20:47:37.725248+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-29 20:47:37.735496+00', '2016-12-29 20:47:37.735143+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-29 20:47:37.737238+00', '2016-12-29 20:47:37.737199+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '748', '2016-12-29 20:47:37.739034+00', NULL, NULL, '$job/default/note', '', '9b85ffe9-0436-4c2f-93c7-f8fdf2345e17', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '755', '2016-12-29 20:47:37.79783+00', NULL, NULL, '$job/default/note', '', '5ed70e3e-161b-4631-98e5-8e95073cbd73', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '757', '2016-12-29 20:47:37.80889+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '759', '2016-12-29 20:47:37.815632+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '759', '2016-12-29 20:47:37.815691+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '759', '2016-12-29 20:47:37.815701+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '759', '2016-12-29 20:47:37.81571+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '759', '2016-12-29 20:47:37.815717+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '760', '2016-12-29 20:47:37.81635+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '760', '2016-12-29 20:47:37.816397+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '761', '2016-12-29 20:47:37.816878+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '761', '2016-12-29 20:47:37.816931+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '761', '2016-12-29 20:47:37.81694+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '761', '2016-12-29 20:47:37.816947+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '761', '2016-12-29 20:47:37.816955+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '761', '2016-12-29 20:47:37.816962+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '762', '2016-12-29 20:47:37.817381+00', '2016-12-29 21:47:37.817363+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '762', '2016-12-29 20:47:37.817421+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '762', '2016-12-29 20:47:37.81743+00', '2016-12-29 21:47:37.817429+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '762', '2016-12-29 20:47:37.817449+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '785', '2016-12-29 20:47:37.987468+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '785', '2016-12-29 20:47:37.987549+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '785', '2016-12-29 20:47:37.987561+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '785', '2016-12-29 20:47:37.98757+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-29 21:01:08.730337+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '744', '2016-12-29 21:01:09.467595+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '745', '2016-12-29 21:01:09.498669+00', '2016-12-29 21:01:09.498295+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '745', '2016-12-29 21:01:09.505673+00', '2016-12-29 21:01:09.505633+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '746', '2016-12-29 21:01:09.512171+00', NULL, NULL, '$job/default/note', '', '44ef71b0-b0d3-4444-9ecc-d7e4921da9ce', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-29 21:01:09.67955+00', NULL, NULL, '$job/default/note', '', '5f70914d-57bd-4e9f-90b3-6435e23457ca', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '755', '2016-12-29 21:01:09.694545+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '757', '2016-12-29 21:01:09.704006+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '757', '2016-12-29 21:01:09.704069+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '757', '2016-12-29 21:01:09.70408+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '757', '2016-12-29 21:01:09.70409+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '757', '2016-12-29 21:01:09.704097+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '758', '2016-12-29 21:01:09.705981+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '758', '2016-12-29 21:01:09.706045+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '759', '2016-12-29 21:01:09.708846+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '759', '2016-12-29 21:01:09.708921+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '759', '2016-12-29 21:01:09.708932+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '759', '2016-12-29 21:01:09.708941+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '759', '2016-12-29 21:01:09.70895+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '759', '2016-12-29 21:01:09.708958+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '760', '2016-12-29 21:01:09.710831+00', '2016-12-29 22:01:09.710816+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '760', '2016-12-29 21:01:09.710892+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '760', '2016-12-29 21:01:09.710903+00', '2016-12-29 22:01:09.710902+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '760', '2016-12-29 21:01:09.710924+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '785', '2016-12-29 21:01:10.120932+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '785', '2016-12-29 21:01:10.120989+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '785', '2016-12-29 21:01:10.121+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '785', '2016-12-29 21:01:10.121006+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 20:47:37.447975+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 20:47:37.492817+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-29 21:01:08.448682+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-29 21:01:08.546799+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 20:47:37.750444+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-29 21:01:09.540927+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-29 20:47:37.692906+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-29 20:47:37.696564+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-29 21:01:08.881018+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-29 21:01:08.901131+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724830496476616430, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724833977490847933, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-29 20:47:37.617317+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-29 20:47:37.647622+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/default/*', false, true, false, '2016-12-29 20:47:37.754915+00', 5, '752:752:', NULL, NULL, NULL, 0, 0, '2016-12-29 20:47:37.772913+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (3, 'audit', 'order.*', false, true, false, '2016-12-29 20:47:37.800044+00', 0, '756:756:', NULL, NULL, NULL, 0, 0, '2016-12-29 20:47:37.800044+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (4, 'billing', 'order.*', false, true, false, '2016-12-29 20:47:37.833097+00', 25, '757:764:757', NULL, NULL, NULL, 0, 0, '2016-12-29 20:47:37.858885+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-29 21:01:08.73732+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-29 21:01:08.772914+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/default/*', false, true, false, '2016-12-29 21:01:09.557417+00', 5, '750:750:', NULL, NULL, NULL, 0, 0, '2016-12-29 21:01:09.61008+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (3, 'audit', 'order.*', false, true, false, '2016-12-29 21:01:09.687572+00', 0, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-29 21:01:09.687572+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (4, 'billing', 'order.*', false, true, false, '2016-12-29 21:01:09.740784+00', 25, '755:762:755', NULL, NULL, NULL, 0, 0, '2016-12-29 21:01:09.817197+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
 
 
 --
