@@ -28,9 +28,12 @@ demo-shards: postgres kafka ## Move money between two shards through Kafka, unde
 	@go build -o .cache/bin/ ./cmd/outbox ./examples/shards
 	@exec .cache/bin/shards -outbox .cache/bin/outbox
 
+# The longest package comes first, so that it does not end alone. EXCEPT is a regular expression for
+# packages of the second module to leave out.
+EXCEPT ?= ^$$
 test: servers ## Run the tests of both modules, on servers that they start
-	go test -race -count=1 -timeout 20m $(ARGS) ./...
-	go test -C test -race -count=1 -timeout 20m $(ARGS) ./...
+	go test -race -count=1 -timeout 20m $(ARGS) ./subscriber ./...
+	go test -C test -race -count=1 -timeout 20m $(ARGS) $$(go list -C test ./... | grep -Ev '$(EXCEPT)')
 
 PKG ?= ./subscriber ./publisher ./inboxmw ./internal/wire ./internal/worker/... .
 test-quick: ## Run the quick tests of a message's path, in under a minute. PKG names other packages

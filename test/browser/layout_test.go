@@ -34,7 +34,8 @@ const brokenWords = `(() => {
 	return broken;
 })()`
 
-// busyShop has something on every page, under names of a usual length.
+// busyShop has something on every page, under names of a usual length. Its lag and status are
+// already as wide as they get, so that the time a test takes changes no layout.
 func busyShop(t *testing.T) *shoptest.Shop {
 	s := shoptest.New(t, dashboard.Config{Name: "payments, production"})
 	s.Publish("order.payment_failed", "customer-184467", `{"order":1001,"amount":"49.90"}`, "charge order 1001: the card was declined")
@@ -57,7 +58,9 @@ func busyShop(t *testing.T) *shoptest.Shop {
 	s.Exec(`select outbox.publish('$job/default/export_customer_report', '{}') from generate_series(1, 2);
 		select outbox.publish('$job/notifications/send_weekly_digest', '{}', delay => '1 day'), outbox.publish('$job/thumbnails/resize', '{}');
 		insert into outbox.reports (message_id, kind, value) values (5, 'progress', '{"rows": 41200, "of": 90000}');
-		insert into outbox.messages (topic, uuid, payload) select 'inventory.reserved.eu', '', '' from generate_series(1, 12)`)
+		insert into outbox.messages (topic, uuid, payload, published_at)
+		select 'inventory.reserved.eu', '', '', now() - interval '23 h 48 min' from generate_series(1, 12);
+		update outbox.subscriptions set moved_at = now() - interval '1 day' where consumer_group = 'warehouse_analytics'`)
 	s.Await(`select count(*) = 2 from outbox.deliveries where state = 'leased'`)
 	s.Await(`select exists (select from outbox.periodic_jobs where state ? 'keeper')`)
 	return s
@@ -72,7 +75,7 @@ func TestEveryPageFitsItsWindowAndKeepsNamesWhole(t *testing.T) {
 		"subscription": "subscription?group=billing-reconciliation", "question": "discard?state=dead", "error": "message?id=99999",
 	} {
 		b.open(address)
-		for _, width := range []int64{1280, 1040, 900, 390} {
+		for _, width := range []int64{1280, 1000, 900, 390} {
 			b.do(chromedp.EmulateViewport(width, 800))
 			assert.Empty(t, b.eval(brokenWords), "%s at %d", name, width)
 			assert.Equal(t, "true", b.eval(`[...document.querySelectorAll("html, .card")].every((e) => e.scrollWidth <= e.clientWidth)`), "%s at %d", name, width)
