@@ -12,7 +12,7 @@ REV ?= $(RELEASED)
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.cache/servers/bin
 export KAFKA_LIBS ?= $(CURDIR)/.cache/kafka
 
-.PHONY: help demo demo-ui demo-shards test test-quick test-costs test-kafka test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres kafka
+.PHONY: help demo demo-ui demo-shards test test-quick test-costs test-scale test-kafka test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres kafka
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
@@ -41,8 +41,10 @@ test-quick: ## Run the quick tests of a message's path, in under a minute. PKG n
 	go test -short -parallel 8 $(ARGS) $(PKG)
 
 # The tests of a worker's costs shrink under the race detector.
-test-costs: postgres ## Count what work costs at full size, without -race
+test-costs: test-scale ## Count what work costs at full size, without -race
 	go test -count=1 -timeout 20m $(ARGS) ./subscriber
+
+test-scale: postgres
 	go test -C test -tags scale -count=1 -timeout 20m $(ARGS) ./scale
 
 test-kafka: postgres kafka ## Run the Kafka tests on three real brokers. It needs Java 17 or later
