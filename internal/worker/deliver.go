@@ -93,7 +93,7 @@ func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 		return outcome{}
 	}
 	limit := d.Limit(w.config.MaxAttempts)
-	if limit > 0 && w.sub.IsQueue() {
+	if limit > 0 && w.queue {
 		limit++ // a job's own middleware goes first, since it has hooks to call
 	}
 	if verdict := d.Begin(ctx, limit); ctx.Err() != nil {
@@ -104,7 +104,7 @@ func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	d.Context = ctx
-	if w.sub.IsQueue() {
+	if w.queue {
 		// A cancelled job keeps its key and its place until it returns.
 		d.Context = d.Cancellable(ctx)
 	}

@@ -28,6 +28,7 @@ type Worker struct {
 	config Config
 	store  *store.Store
 	sub    *store.Subscription
+	queue  bool // whether sub runs jobs
 	source *handling.Source
 	logger watermill.LoggerAdapter
 	member *hub.Member
@@ -65,7 +66,7 @@ func New(
 	}
 	logger = logger.With(LogFields(sub))
 	w := &Worker{
-		config: config, store: st, sub: sub, logger: logger, member: member,
+		config: config, store: st, sub: sub, queue: sub.IsQueue(), logger: logger, member: member,
 		source: &handling.Source{
 			Store: st, Group: sub.Group, Pattern: sub.Pattern, Home: handling.PgxHome(member.Pool()),
 			MaxAttempts: config.MaxAttempts, Backoff: config.Backoff, Stopping: ctx.Done(), Logger: logger, Use: member.Use,
@@ -102,7 +103,7 @@ func (w *Worker) Run() {
 
 	var watcher sync.WaitGroup
 	watcher.Go(w.watchShutdown)
-	if w.sub.IsQueue() {
+	if w.queue {
 		watcher.Go(w.watchCancels)
 	}
 
