@@ -21,7 +21,7 @@ import (
 func (a *Admin) Cancel(ctx context.Context, filter Filter, options Options) (int64, error) {
 	const action = "cancel"
 	filter.AsListed = true
-	search, err := filter.change([]State{Ready, InFlight, Scheduled, Retrying, Blocked, Dead, Unsubscribed})
+	search, err := filter.change(unfinishedStates)
 	if err = cmp.Or(err, options.check()); err == nil {
 		err = a.inspect(ctx, func(in *operator.Inspection) error { return checkJobs(ctx, in, filter) })
 	}

@@ -37,6 +37,8 @@ func States() []State {
 	return []State{Ready, InFlight, Scheduled, Retrying, Blocked, Dead, Done, Unsubscribed}
 }
 
+var unfinishedStates = slices.DeleteFunc(States(), func(s State) bool { return s == Done })
+
 const maxIDs = 100_000
 
 // Filter selects messages, and the subscriptions in which they are looked at. Every

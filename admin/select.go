@@ -34,7 +34,7 @@ func (a *Admin) Select(ctx context.Context, filter Filter, visit func(Ref, []Mat
 }
 
 func (a *Admin) selectAll(ctx context.Context, filter Filter, visit func(Ref, []Match) error) error {
-	search, err := filter.change([]State{Ready, InFlight, Scheduled, Retrying, Blocked, Dead, Unsubscribed})
+	search, err := filter.change(unfinishedStates)
 	if err != nil {
 		return err
 	}

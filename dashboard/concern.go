@@ -60,7 +60,7 @@ func concernOf(p admin.Problem) concern {
 	case admin.ProblemUnsubscribed:
 		unsubscribed := admin.Filter{State: admin.Unsubscribed}
 		if p.Subject != "" {
-			unsubscribed.Topic = wire.JobPrefix + p.Subject + "/*"
+			unsubscribed.Topic = wire.QueuePattern(p.Subject)
 		}
 		c.Cause, c.Mendable = filterLink("messages", unsubscribed), true
 	}

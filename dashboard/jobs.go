@@ -71,7 +71,7 @@ func nameOfJob(topic string) jobName {
 
 // RunningButtons offers the actions on a running job.
 func (d jobsData) RunningButtons(job admin.RunningJob) []button {
-	ref := admin.Ref{Group: store.JobGroup, Pattern: wire.JobPrefix + nameOfJob(job.Topic).Queue + "/*"}
+	ref := admin.Ref{Group: store.JobGroup, Pattern: wire.QueuePattern(nameOfJob(job.Topic).Queue)}
 	return d.DeliveryButtons(job.ID, admin.Delivery{Ref: ref, State: admin.InFlight})
 }
 
@@ -140,7 +140,7 @@ func (r jobsReading) tables() (queues []queueRow, kinds []kindRow) {
 
 // fill gives a queue its counts and status, and returns the rows of its kinds.
 func (q *queueRow) fill(kinds []admin.JobKind) []kindRow {
-	q.Cells = q.cells(admin.JobKind{Topic: wire.JobPrefix + q.Name + "/*"})
+	q.Cells = q.cells(admin.JobKind{Topic: wire.QueuePattern(q.Name)})
 	rows := make([]kindRow, len(kinds))
 	for k, kind := range kinds {
 		rows[k] = kindRow{kind, q.cells(kind)}

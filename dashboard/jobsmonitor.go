@@ -22,13 +22,9 @@ type jobsReading struct {
 
 // jobsMonitor reads the jobs for all viewers, one read at a time.
 type jobsMonitor struct {
+	*shared[jobsReading]
 	outbox *monitor
-	stale  atomic.Bool // an action has changed the outbox
 	totals atomic.Pointer[totals]
-
-	turn   chan struct{} // guards the rest
-	last   jobsReading
-	readAt time.Time
 }
 
 // totals is a reading of the whole outbox, with the earliest time for the next.
@@ -38,24 +34,14 @@ type totals struct {
 }
 
 func newJobsMonitor(outbox *monitor) *jobsMonitor {
-	m := &jobsMonitor{outbox: outbox, turn: make(chan struct{}, 1)}
+	m := &jobsMonitor{shared: newShared[jobsReading](outbox.maxAge), outbox: outbox}
 	m.totals.Store(&totals{})
 	return m
 }
 
-func (m *jobsMonitor) read(ctx context.Context) (now jobsReading, err error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	select {
-	case m.turn <- struct{}{}:
-		defer func() { <-m.turn }()
-	case <-ctx.Done():
-		return now, ctx.Err()
-	}
-	if !m.stale.Swap(false) && time.Since(m.readAt) < m.outbox.maxAge {
-		return m.last, nil
-	}
-	m.readAt = time.Time{}
+func (m *jobsMonitor) read(ctx context.Context) (jobsReading, error) { return m.get(ctx, m.load) }
+
+func (m *jobsMonitor) load(ctx context.Context) (now jobsReading, err error) {
 	if now.JobStats, err = m.outbox.admin.Jobs(ctx); err != nil {
 		return now, err
 	}
@@ -70,7 +56,6 @@ func (m *jobsMonitor) read(ctx context.Context) (now jobsReading, err error) {
 		}
 		m.totals.Store(&totals{reading: now.totals})
 	}
-	m.last, m.readAt = now, time.Now()
 	return now, nil
 }
 

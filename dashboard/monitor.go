@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/watermill-outbox/outbox/admin"
@@ -13,8 +12,6 @@ import (
 const (
 	// historySpan is how far back the charts reach.
 	historySpan = 30 * time.Minute
-	// readTimeout keeps one hung read from holding up every viewer.
-	readTimeout = 30 * time.Second
 	// minRateSpan keeps two readings in quick succession from making a wild rate.
 	minRateSpan = time.Second
 )
@@ -37,33 +34,18 @@ type reading struct {
 
 // monitor reads the outbox for all viewers, one read at a time, and remembers the past.
 type monitor struct {
-	admin  *admin.Admin
-	maxAge time.Duration
-	stale  atomic.Bool // an action has changed the outbox
-
-	turn   chan struct{} // guards the rest
-	last   reading
-	base   admin.Stats // from which the next rates are measured
-	readAt time.Time
+	*shared[reading]
+	admin *admin.Admin
+	base  admin.Stats // from which the next rates are measured
 }
 
 func newMonitor(adm *admin.Admin, interval time.Duration) *monitor {
-	return &monitor{admin: adm, maxAge: interval * 3 / 4, turn: make(chan struct{}, 1)}
+	return &monitor{shared: newShared[reading](interval * 3 / 4), admin: adm}
 }
 
-func (m *monitor) read(ctx context.Context) (reading, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	select {
-	case m.turn <- struct{}{}:
-		defer func() { <-m.turn }()
-	case <-ctx.Done():
-		return reading{}, ctx.Err()
-	}
-	if !m.stale.Swap(false) && time.Since(m.readAt) < m.maxAge {
-		return m.last, nil
-	}
-	m.readAt = time.Time{}
+func (m *monitor) read(ctx context.Context) (reading, error) { return m.get(ctx, m.load) }
+
+func (m *monitor) load(ctx context.Context) (reading, error) {
 	stats, err := m.admin.Stats(ctx)
 	if err != nil {
 		return reading{}, err
@@ -78,9 +60,7 @@ func (m *monitor) read(ctx context.Context) (reading, error) {
 	now.history = remember(m.last.history, sample{
 		at: stats.At, backlog: float64(backlog(stats.Counts)), lag: stats.OldestReadySeconds, throughput: throughput(now.rates),
 	})
-	m.last = now
-	m.readAt = time.Now()
-	return m.last, nil
+	return now, nil
 }
 
 // backlog counts the messages that should have been handled by now, and still can be.

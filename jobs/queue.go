@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/retrymw"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
@@ -27,7 +28,7 @@ type queue struct {
 	serving atomic.Pointer[consumer]
 }
 
-func (q *queue) pattern() string     { return queuePrefix(q.name) + "*" }
+func (q *queue) pattern() string     { return wire.QueuePattern(q.name) }
 func (q *queue) handlerName() string { return "jobs/" + q.name }
 
 func (q *queue) add(s *spec, transactions message.HandlerMiddleware) error {

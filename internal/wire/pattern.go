@@ -5,6 +5,9 @@ import "strings"
 // JobPrefix begins the topic of every job.
 const JobPrefix = "$job/"
 
+// QueuePattern matches the topics of a queue's jobs.
+func QueuePattern(queue string) string { return JobPrefix + queue + "/*" }
+
 // Match reports whether a subscription or route with this pattern receives the
 // topic, as the SQL function matches does.
 // The only wildcard is *, which stands for any run of characters, dots
