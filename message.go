@@ -21,6 +21,23 @@ func Key(msg *message.Message) string {
 	return msg.Metadata.Get(wire.KeyEntry)
 }
 
+// SetTenant says whose work a message is. Tenants with work of the same priority take turns,
+// and [Limits] can bound each. A tenant orders nothing: only a key does.
+func SetTenant(msg *message.Message, tenant string) {
+	set(msg, wire.TenantEntry, tenant)
+}
+
+// Tenant returns the tenant of a message, published or received, or "".
+func Tenant(msg *message.Message) string {
+	return msg.Metadata.Get(wire.TenantEntry)
+}
+
+// SetPriority lets a message go before those of a lower priority, except for earlier ones of its
+// own key. The default is 0, and the range is -1000 to 1000.
+func SetPriority(msg *message.Message, priority int) {
+	set(msg, wire.PriorityEntry, strconv.Itoa(priority))
+}
+
 // SetDelay holds a message back for d from its publish, by the database's clock.
 // Later messages of its key wait behind it. It replaces an earlier [SetRunAt].
 func SetDelay(msg *message.Message, d time.Duration) {

@@ -8,8 +8,10 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/backoff"
 	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/internal/worker"
@@ -22,7 +24,7 @@ const (
 	maxHeld         = 100_000 // the most for Concurrency and Prefetch
 )
 
-// Config tunes a Subscriber. The zero value is valid. Each limit applies to each call
+// Config tunes a Subscriber. The zero value is valid. Each setting applies to each call
 // of Subscribe on its own.
 type Config struct {
 	// Schema is the PostgreSQL schema of the outbox. The default is "outbox".
@@ -36,6 +38,10 @@ type Config struct {
 	// Concurrency is the most messages handed out and not yet acked or nacked. They are
 	// always of different keys. The default is 32.
 	Concurrency int
+
+	// Limits bound the runs of all the subscription's workers together. Subscribe stores them, in
+	// place of those of any worker that began earlier. An operator's overrides go before both.
+	Limits outbox.Limits
 
 	// Serial runs the whole subscription in one order, one message at a time across all
 	// its workers, as if every message had the same key.
@@ -131,6 +137,7 @@ func (c Config) resolve() (Config, error) {
 		wire.CheckText("ConsumerGroup", c.ConsumerGroup, maxGroup),
 		atLeast("Concurrency", c.Concurrency, 1),
 		atMost("Concurrency", c.Concurrency, maxHeld),
+		limits.Check(c.Limits),
 		atLeast("Lease", c.Lease, minLease),
 		atLeast("HandlerTimeout", c.HandlerTimeout, 0),
 		atLeast("ShutdownGrace", c.ShutdownGrace, 0),

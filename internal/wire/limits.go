@@ -11,11 +11,15 @@ const (
 	MaxTopic     = 255
 	MaxGroup     = 255
 	MaxUUID      = 255
+	MaxTenant    = 255
 	MaxKey       = 1024
 	MaxMetadata  = 64 << 10
 	MaxPayload   = 16 << 20
 	MaxErrorText = 8 << 10
 )
+
+// MaxPriority is the highest priority, and its negative the lowest.
+const MaxPriority = 1000
 
 // CheckText returns an error, which calls the value what, if a text column would
 // reject it or it has more than limit bytes. The error does not repeat the value.

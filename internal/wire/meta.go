@@ -12,6 +12,13 @@ const (
 	MaxAttemptsEntry = "_outbox_max_attempts"
 )
 
+// These two are stored with the rest of the metadata, where the SQL function arrival_of reads
+// them, and come back on delivery.
+const (
+	TenantEntry   = "_outbox_tenant"
+	PriorityEntry = "_outbox_priority"
+)
+
 // IsOption reports whether name is one of the outbox's own entries.
 func IsOption(name string) bool {
 	return name == KeyEntry || name == DelayEntry || name == RunAtEntry || name == MaxAttemptsEntry
