@@ -61,6 +61,8 @@ type Filter struct {
 	Pattern string
 	Key     string
 	UUID    string
+	// Tenant is a tenant's name, letter for letter.
+	Tenant string
 	// Error is text that the last error contains, in any case.
 	Error string
 	// All confirms that a change with no other field set is meant for everything.
@@ -70,7 +72,7 @@ type Filter struct {
 }
 
 func (f Filter) empty() bool {
-	return len(f.IDs) == 0 && string(f.State)+string(f.Outcome)+f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Error == ""
+	return len(f.IDs) == 0 && string(f.State)+string(f.Outcome)+f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Tenant+f.Error == ""
 }
 
 // search checks the filter and translates it.
@@ -94,12 +96,13 @@ func (f Filter) search() (operator.Search, error) {
 	}
 	return operator.Search{
 			IDs: f.IDs, State: string(f.State), Topic: f.Topic, Group: f.Group, Pattern: f.Pattern,
-			Key: f.Key, UUID: f.UUID, Error: f.Error, Outcome: string(f.Outcome), Forgiving: f.AsListed,
+			Key: f.Key, UUID: f.UUID, Tenant: f.Tenant, Error: f.Error, Outcome: string(f.Outcome), Forgiving: f.AsListed,
 		}, invalid(
 			Ref{f.Group, f.Pattern}.check(),
 			wire.CheckText("the topic", f.Topic, wire.MaxTopic),
 			wire.CheckText("the key", f.Key, wire.MaxKey),
 			wire.CheckText("the UUID", f.UUID, wire.MaxUUID),
+			wire.CheckText("the tenant", f.Tenant, wire.MaxTenant),
 			wire.CheckText("the error text", f.Error, wire.MaxErrorText),
 		)
 }

@@ -23,6 +23,8 @@ type Summary struct {
 	Topic       string    `json:"topic"`
 	Key         string    `json:"key"`
 	PublishedAt time.Time `json:"published_at"`
+	Tenant      string    `json:"tenant,omitempty"`
+	Priority    int       `json:"priority,omitempty"`
 	// Size is the payload's, in bytes. Preview is its first 200 bytes as valid UTF-8.
 	Size    int    `json:"size"`
 	Preview string `json:"preview"`
@@ -36,6 +38,9 @@ type Summary struct {
 type Delivery struct {
 	Ref
 	State State `json:"state"`
+	// HeldBy is why it may not start although it is Ready, or "". It may be the hold on the first
+	// message of its key.
+	HeldBy Hold `json:"held_by,omitempty"`
 	// Attempts is the number spent so far, or 0 once it is Done.
 	Attempts int `json:"attempts"`
 	// DueAt is the earliest time of its next run. It is zero if it is Dead or Done.

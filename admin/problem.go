@@ -11,7 +11,7 @@ type Problem struct {
 	Severity Severity    `json:"severity"`
 	// Ref is empty if the problem is no subscription's.
 	Ref
-	// Subject is the destination, topic, key, queue or schedule that the problem is confined to, if any.
+	// Subject is the destination, topic, key, tenant, queue or schedule that the problem is confined to, if any.
 	Subject string `json:"subject,omitempty"`
 	// Count is the number of messages that it concerns.
 	Count int64 `json:"count"`
@@ -46,6 +46,8 @@ const (
 	ProblemLagging ProblemKind = "lagging"
 	// ProblemPaused is a paused subscription.
 	ProblemPaused ProblemKind = "paused"
+	// ProblemTenantPaused is a subscription's paused tenants. Subject is the one with the most messages.
+	ProblemTenantPaused ProblemKind = "tenant_paused"
 	// ProblemUnknownJob is jobs that the workers of their queue have no definition for.
 	ProblemUnknownJob ProblemKind = "unknown_job"
 	// ProblemMissedTick is a schedule, the Subject, whose tick no worker has enqueued.

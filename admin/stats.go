@@ -54,6 +54,13 @@ type SubscriptionStats struct {
 	KeptSince time.Time `json:"kept_since,omitzero"`
 	// Succeeded rises by one with each message that succeeds. It is for rates: compare two readings.
 	Succeeded int64 `json:"succeeded"`
+	// Held is the part of Ready that waits on purpose. OldestUnheldSeconds is OldestReadySeconds for
+	// the rest, and so the lag to alert on.
+	Held                Held    `json:"held,omitzero"`
+	OldestUnheldSeconds float64 `json:"oldest_unheld_seconds"`
+	// Tenants has the 10 largest, and then up to 10 more that are paused or have limits of their own.
+	// It is nil if there are none. [Admin.Tenants] lists them all.
+	Tenants *TenantList `json:"tenants,omitempty"`
 }
 
 // Stats counts everything exactly and judges it, in one snapshot. Its cost grows with the unfinished

@@ -35,6 +35,9 @@ type Subscription struct {
 	CreatedAt time.Time `json:"created_at"`
 	// Temporary is true if it ends with its worker. Its group's name has a random suffix.
 	Temporary bool `json:"temporary,omitempty"`
+	// Limits are those in force: the Declared ones of its workers, under an operator's overrides.
+	Limits   Limits `json:"limits,omitzero"`
+	Declared Limits `json:"declared_limits,omitzero"`
 }
 
 func subscriptionOf(row operator.SubscriptionRow) Subscription {

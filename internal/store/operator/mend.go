@@ -89,6 +89,23 @@ func (s *Store) SetPaused(ctx context.Context, pool *pgxpool.Pool, subscription 
 	return changed, err
 }
 
+// PauseTenant reports whether the tenant was otherwise before.
+func (s *Store) PauseTenant(ctx context.Context, pool *pgxpool.Pool, subscription int32, tenant string, paused bool) (changed bool, err error) {
+	const query = `select @schema@.pause_tenant($1::integer, $2::text, $3::boolean)`
+	err = s.ReadCommitted(ctx, pool, query, []any{subscription, tenant, paused}, &changed)
+	return changed, err
+}
+
+// OverrideLimits changes a tenant's own limits, or for "" the subscription's overrides. set is a
+// limits.Stored as JSON, and cleared has keys of one.
+func (s *Store) OverrideLimits(
+	ctx context.Context, pool *pgxpool.Pool, subscription int32, tenant, set string, cleared []string,
+) (changed bool, err error) {
+	const query = `select @schema@.override_limits($1::integer, nullif($2::text, ''), $3::text::jsonb, $4::text[])`
+	err = s.ReadCommitted(ctx, pool, query, []any{subscription, tenant, set, cleared}, &changed)
+	return changed, err
+}
+
 // PauseForChange begins or ends the pause that a change needs, and leaves an operator's alone.
 func (s *Store) PauseForChange(ctx context.Context, pool *pgxpool.Pool, subscription int32, paused bool) error {
 	return s.ReadCommitted(ctx, pool, `select @schema@.pause_for_change($1::integer, $2::boolean)`, []any{subscription, paused})

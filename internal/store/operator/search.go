@@ -15,6 +15,7 @@ import (
 type Search struct {
 	IDs              []int64
 	Topic, Key, UUID string // Topic is a pattern
+	Tenant           string
 	// Jobs and Events each leave out the other kind.
 	Jobs, Events bool
 	// Forgiving widens Topic, UUID and Error to what a person may have meant.

@@ -1,0 +1,30 @@
+package admin
+
+// Hold says why a [Ready] message may not start now. Later releases may add holds.
+type Hold string
+
+// The holds. The last four are also the names of the limits.
+const (
+	// HoldPaused is a paused subscription.
+	HoldPaused            Hold = "paused"
+	HoldTenantPaused      Hold = "tenant_paused"
+	HoldConcurrency       Hold = "concurrency"
+	HoldRate              Hold = "rate"
+	HoldTenantConcurrency Hold = "tenant_concurrency"
+	HoldTenantRate        Hold = "tenant_rate"
+)
+
+// Held counts the [Ready] messages that a tenant's pause or a limit holds, each under one [Hold].
+// That includes those that wait in a key behind one that is held.
+type Held struct {
+	TenantPaused      int64 `json:"tenant_paused"`
+	Concurrency       int64 `json:"concurrency"`
+	Rate              int64 `json:"rate"`
+	TenantConcurrency int64 `json:"tenant_concurrency"`
+	TenantRate        int64 `json:"tenant_rate"`
+}
+
+// Total is their sum.
+func (h Held) Total() int64 {
+	return h.TenantPaused + h.Concurrency + h.Rate + h.TenantConcurrency + h.TenantRate
+}
