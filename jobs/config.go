@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/retrymw"
 )
 
@@ -46,6 +47,10 @@ type QueueConfig struct {
 	// Concurrency is the most jobs of the queue that this worker runs at once. The default
 	// is 32.
 	Concurrency int
+
+	// Limits bound the queue's runs across all workers. A worker that starts stores its own in
+	// place of earlier ones, even if they are zero, so give all workers of a queue the same.
+	Limits outbox.Limits
 
 	// SkipDead lets an ordering key go on past a dead letter. By default it waits for an
 	// operator. All workers of a queue must agree.

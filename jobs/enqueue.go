@@ -25,6 +25,14 @@ type Options struct {
 	// order in which they were enqueued, whatever their names.
 	Key string
 
+	// Tenant, of up to 255 bytes, says whose work the job is. Tenants take turns, and
+	// [QueueConfig.Limits] can bound each. It is no part of Key or UniqueKey, which all tenants share.
+	Tenant string
+
+	// Priority, from -1000 to 1000, lets the job go before those of its queue with a lower one,
+	// except for earlier ones of its Key.
+	Priority int
+
 	// Delay or RunAt, not both, holds the job back by the database's clock. Later jobs of
 	// its Key wait behind it.
 	Delay time.Duration
@@ -58,6 +66,8 @@ func (o *Options) validate() error {
 		return errors.New("set Delay or RunAt, not both")
 	case o.MaxAttempts < 0:
 		return fmt.Errorf("MaxAttempts %d is negative", o.MaxAttempts)
+	case o.Priority < -wire.MaxPriority || o.Priority > wire.MaxPriority:
+		return fmt.Errorf("the Priority %d is outside the range %d to %d", o.Priority, -wire.MaxPriority, wire.MaxPriority)
 	case o.Debounce < 0:
 		return fmt.Errorf("the Debounce %s is negative", o.Debounce)
 	case o.Debounce > 0 && o.UniqueKey == "":
@@ -67,7 +77,11 @@ func (o *Options) validate() error {
 	case o.MaxWait != 0 && (o.Debounce == 0 || o.MaxWait < o.Debounce):
 		return fmt.Errorf("MaxWait %s needs a Debounce, and must be at least as long", o.MaxWait)
 	}
-	return cmp.Or(wire.CheckText("Key", o.Key, wire.MaxKey), wire.CheckText("UniqueKey", o.UniqueKey, wire.MaxKey))
+	return cmp.Or(
+		wire.CheckText("Key", o.Key, wire.MaxKey),
+		wire.CheckText("UniqueKey", o.UniqueKey, wire.MaxKey),
+		wire.CheckText("Tenant", o.Tenant, wire.MaxTenant),
+	)
 }
 
 // Item is one job of a batch.
@@ -152,6 +166,12 @@ func (item *Item[T]) encode() (*message.Message, error) {
 	msg := message.NewMessage(watermill.NewUUID(), payload)
 	if o.Key != "" {
 		outbox.SetKey(msg, o.Key)
+	}
+	if o.Tenant != "" {
+		outbox.SetTenant(msg, o.Tenant)
+	}
+	if o.Priority != 0 {
+		outbox.SetPriority(msg, o.Priority)
 	}
 	if o.Delay > 0 {
 		outbox.SetDelay(msg, o.Delay)

@@ -72,7 +72,7 @@ func (q *queue) newSubscriber() (*subscriber.Subscriber, error) {
 	own := w.config.Queues[q.name]
 	return subscriber.New(w.pool, subscriber.Config{
 		Schema: w.config.Schema, ConsumerGroup: store.JobGroup,
-		Concurrency: own.Concurrency, SkipDead: own.SkipDead, MaxAttempts: q.maxAttempts,
+		Concurrency: own.Concurrency, Limits: own.Limits, SkipDead: own.SkipDead, MaxAttempts: q.maxAttempts,
 		Lease: w.config.Lease, ShutdownGrace: w.config.ShutdownGrace, PollInterval: w.config.PollInterval,
 		NoNotify: w.config.NoNotify, ListenPool: w.config.ListenPool,
 	}, w.logger)
