@@ -14,6 +14,10 @@ type Delivery struct {
 	Topic string
 	// Key is the ordering key, or "".
 	Key string
+	// Tenant and Priority are those that the message or job was given, or "" and 0. What its
+	// handler publishes or enqueues does not inherit them.
+	Tenant   string
+	Priority int
 	// ConsumerGroup and Pattern name the subscription.
 	ConsumerGroup string
 	Pattern       string
@@ -30,9 +34,12 @@ func DeliveryFrom(ctx context.Context) (Delivery, bool) {
 	if d == nil {
 		return Delivery{}, false
 	}
+	marks := d.Row.Marks()
 	return Delivery{
 		Topic:         d.Row.Topic,
 		Key:           d.Row.Key,
+		Tenant:        marks.Tenant,
+		Priority:      marks.Priority,
 		ConsumerGroup: d.Source.Group,
 		Pattern:       d.Source.Pattern,
 		Attempt:       d.Attempt(),

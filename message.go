@@ -22,7 +22,8 @@ func Key(msg *message.Message) string {
 }
 
 // SetTenant says whose work a message is. Tenants with work of the same priority take turns,
-// and [Limits] can bound each. A tenant orders nothing: only a key does.
+// and [Limits] can bound each. A tenant orders nothing: only a key does. The name has at most
+// 255 bytes, and "" is none.
 func SetTenant(msg *message.Message, tenant string) {
 	set(msg, wire.TenantEntry, tenant)
 }
@@ -36,6 +37,11 @@ func Tenant(msg *message.Message) string {
 // own key. The default is 0, and the range is -1000 to 1000.
 func SetPriority(msg *message.Message, priority int) {
 	set(msg, wire.PriorityEntry, strconv.Itoa(priority))
+}
+
+// Priority returns the priority of a message, published or received, or 0.
+func Priority(msg *message.Message) int {
+	return wire.MarksOf(msg.Metadata).Priority
 }
 
 // SetDelay holds a message back for d from its publish, by the database's clock.

@@ -128,7 +128,7 @@ func (d decorated) Publish(topic string, messages ...*message.Message) error {
 	return d.Publisher.Publish(topic, d.change(messages[0]))
 }
 
-func TestAnotherOutboxKeepsTheKey(t *testing.T) {
+func TestAnotherOutboxKeepsTheKeyTenantAndPriority(t *testing.T) {
 	t.Parallel()
 	other := testdb.New(t)
 	pub, err := publisher.New(other.Pool, publisher.Config{}, nil)
@@ -155,11 +155,13 @@ func TestAnotherOutboxKeepsTheKey(t *testing.T) {
 	} {
 		d.Name = name
 		routes = append(routes, forwarder.Route{Match: name, To: &d})
-		publish(from, name, name, "")
+		from.Exec(`select outbox.publish($1, '', key => $1, tenant => $1, priority => 2)`, name)
 	}
 	require.NoError(t, forwardtest.New(t, from, routes, forwarder.Config{}).Burst(t.Context()))
 	assert.Equal(t, []string{"", "bare", "copied", "enveloped", "intercepted", "no context", "transformed"},
 		testdb.Column[string](other, `select key from outbox.messages order by key`))
+	assert.Equal(t, []string{"bare 2", "copied 2", "enveloped 2", "intercepted 2", "transformed 2"}, testdb.Column[string](other, `
+		select concat_ws(' ', metadata ->> '_outbox_tenant', metadata ->> '_outbox_priority') from outbox.messages where metadata is not null order by key`))
 }
 
 func TestALateSendIsNotOvertaken(t *testing.T) {

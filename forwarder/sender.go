@@ -117,7 +117,9 @@ func (s *sender) publish(msg *message.Message) error {
 	d := handling.From(msg.Context())
 	// The context may travel on to another handler, whose transaction and verdict are its own.
 	ctx := handling.With(outbox.WithoutTx(msg.Context()), nil)
-	ctx = wire.WithOrigin(ctx, wire.Origin{Key: d.Row.Key, PublishedAt: d.Row.PublishedAt, UUID: msg.UUID, Payload: msg.Payload})
+	ctx = wire.WithOrigin(ctx, wire.Origin{
+		Key: d.Row.Key, Marks: wire.MarksOf(msg.Metadata), PublishedAt: d.Row.PublishedAt, UUID: msg.UUID, Payload: msg.Payload,
+	})
 	out := message.NewMessageWithContext(ctx, msg.UUID, msg.Payload)
 	out.Metadata = forwarding.Metadata(msg)
 	if d.Row.Key != "" && s.KeyMetadata != "" {

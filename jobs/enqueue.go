@@ -42,7 +42,8 @@ type Options struct {
 	MaxAttempts int
 
 	// UniqueKey, of up to 1024 bytes, makes the enqueue a no-op while an earlier job with
-	// the same name and UniqueKey is waiting or running. A dead letter does not count.
+	// the same name and UniqueKey is waiting or running. A dead letter does not count. The
+	// earlier job keeps its own Tenant and Priority.
 	//
 	// Like any unique index, it waits for an open transaction that has enqueued the same
 	// key, and above READ COMMITTED can then fail with a serialization error.
@@ -50,9 +51,9 @@ type Options struct {
 
 	// Debounce holds the job back for this long, and makes it supersede the earlier job with its
 	// UniqueKey in place of giving way to it. So after the last enqueue the job runs with that
-	// enqueue's arguments, even if a run was in progress. Runs of one UniqueKey never overlap, as
-	// long as all its enqueues are debounced and have the same Key or none. It needs a UniqueKey,
-	// and no Delay or RunAt.
+	// enqueue's arguments, Tenant and Priority, even if a run was in progress. Runs of one
+	// UniqueKey never overlap, as long as all its enqueues are debounced and have the same Key or
+	// none. It needs a UniqueKey, and no Delay or RunAt.
 	Debounce time.Duration
 
 	// MaxWait, if set, is the longest that further enqueues can put off a debounced job, counted

@@ -102,7 +102,8 @@ func (j *Job[T]) decodeAndRun(ctx context.Context, payload []byte) error {
 }
 
 // UUID returns the UUID of the job that a worker is running with ctx, or "". It is the same
-// for every attempt, and so serves as an idempotency key. [outbox.DeliveryFrom] has more facts.
+// for every attempt, and so serves as an idempotency key. [outbox.DeliveryFrom] has more facts,
+// such as the attempt and the tenant.
 func UUID(ctx context.Context) string {
 	if d := handling.From(ctx); d != nil {
 		return d.Row.UUID

@@ -47,7 +47,8 @@ func TestMigrationsGiveTheCurrentSchema(t *testing.T) {
 	require.Equal(t, fromCurrent(t, "outbox").Catalog(), testdb.New(t).Catalog(), `after a change in schema/current, run "make schema"`)
 }
 
-// Released programs send these calls, some by position and with "select *".
+// Released programs send these calls, some by position and with "select *". Only publish has
+// gained parameters, at the end and with defaults.
 func TestReleasedEntryPointsKeepTheirShape(t *testing.T) {
 	t.Parallel()
 	const shapes = `
@@ -61,6 +62,11 @@ func TestReleasedEntryPointsKeepTheirShape(t *testing.T) {
 		select attrelid::regclass || string_agg(format(' %s %s', attname, atttypid::regtype), ',' order by attnum) from pg_attribute
 		where attrelid in ('outbox.demand'::regclass, 'outbox.sweep'::regclass) group by attrelid`
 	now := testdb.Column[string](testdb.New(t), shapes)
+	for i, shape := range now {
+		if strings.HasPrefix(shape, "publish(") {
+			now[i] = strings.Replace(shape, ", tenant text DEFAULT NULL::text, priority integer DEFAULT NULL::integer)", ")", 1)
+		}
+	}
 	assert.Subset(t, now, testdb.Column[string](testdb.Empty(t).MigrateTo(1), shapes))
 }
 
@@ -75,7 +81,15 @@ func generate(t *testing.T) {
 		"-- The bodies may name columns that are added later in this migration.\nset local check_function_bodies = off;\n\n")
 	for _, old := range before {
 		// CREATE OR REPLACE cannot change arguments or a result.
-		if !slices.ContainsFunc(after, func(f function) bool { return f.Identity == old.Identity && f.Shape == old.Shape }) {
+		keptAs := func(name string) bool {
+			identity := strings.Replace(old.Identity, "."+old.Name+"(", "."+name+"(", 1)
+			return slices.ContainsFunc(after, func(f function) bool { return f.Identity == identity && f.Shape == old.Shape })
+		}
+		switch retired := fmt.Sprintf("%s_v%d", old.Name, store.Version-1); {
+		case keptAs(old.Name):
+		case keptAs(retired): // which keeps what depends on it
+			fmt.Fprintf(&script, "alter function %s rename to %s;\n", old.Identity, retired)
+		default:
 			fmt.Fprintf(&script, "drop function %s;\n", old.Identity)
 		}
 	}
@@ -89,12 +103,12 @@ func generate(t *testing.T) {
 	require.NoError(t, os.WriteFile(fmt.Sprintf("migrations/%04d/50_functions.sql", store.Version), []byte(text), 0o644))
 }
 
-type function struct{ Identity, Shape, Definition string }
+type function struct{ Name, Identity, Shape, Definition string }
 
 func functions(t *testing.T, db *testdb.DB) []function {
 	t.Helper()
 	rows, _ := db.Pool.Query(t.Context(), `
-		select oid::regprocedure::text, pg_get_function_arguments(oid) || pg_get_function_result(oid), pg_get_functiondef(oid)
+		select proname::text, oid::regprocedure::text, pg_get_function_arguments(oid) || pg_get_function_result(oid), pg_get_functiondef(oid)
 		from pg_proc where pronamespace = quote_ident($1)::regnamespace order by oid::regprocedure::text collate "C"`, placeholder)
 	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[function])
 	require.NoError(t, err)

@@ -62,14 +62,14 @@ func (c *Config) encodeOne(topic string, msg *message.Message) (store.Outgoing, 
 	}
 
 	// Watermill's forwarder hides a message's options inside its envelope.
-	subject := msg
+	subject, marks := msg, wire.Marks{}
 	if innerTopic, inner, ok := wire.Unwrap(msg.Payload); ok {
 		topic, subject = innerTopic, inner
-		if err := readOptions(inner.Metadata, &row); err != nil {
+		if err := readOptions(inner.Metadata, &row, &marks); err != nil {
 			return row, err
 		}
 	}
-	if err := readOptions(msg.Metadata, &row); err != nil {
+	if err := readOptions(msg.Metadata, &row, &marks); err != nil {
 		return row, err
 	}
 	if row.Key == "" && c.Key != nil {
@@ -80,12 +80,12 @@ func (c *Config) encodeOne(topic string, msg *message.Message) (store.Outgoing, 
 	}
 
 	var err error
-	row.Metadata, err = encodeMetadata(msg.Metadata)
+	row.Metadata, err = encodeMetadata(msg.Metadata, marks)
 	return row, err
 }
 
-// encodeMetadata returns the user's own entries as JSON, or "" if there are none.
-func encodeMetadata(metadata message.Metadata) (string, error) {
+// encodeMetadata returns the user's own entries and the marks as JSON, or "" if there are none.
+func encodeMetadata(metadata message.Metadata, marks wire.Marks) (string, error) {
 	own := make(map[string]string)
 	size := 0
 	for name, value := range metadata {
@@ -103,6 +103,7 @@ func encodeMetadata(metadata message.Metadata) (string, error) {
 		}
 		own[name] = value
 	}
+	marks.AddTo(own)
 	if len(own) == 0 {
 		return "", nil
 	}

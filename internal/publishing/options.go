@@ -13,10 +13,13 @@ import (
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-// readOptions sets in row the options that the metadata holds, and leaves the rest.
-func readOptions(metadata message.Metadata, row *store.Outgoing) error {
+// readOptions sets in row and marks the options that the metadata holds, and leaves the rest.
+func readOptions(metadata message.Metadata, row *store.Outgoing, marks *wire.Marks) error {
 	if len(metadata) == 0 {
 		return nil
+	}
+	if err := marks.Read(metadata); err != nil {
+		return err
 	}
 	if key := metadata[wire.KeyEntry]; key != "" {
 		row.Key = key

@@ -58,7 +58,7 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	if len(messages) == 0 {
 		return nil
 	}
-	messages = withForwardedKeys(messages)
+	messages = withForwardedOptions(messages)
 	if p.call != nil {
 		return p.publish(p.call, topic, messages)
 	}
@@ -75,21 +75,27 @@ func (p *Publisher) PublishUnique(topic string, jobs []*message.Message, keys []
 	return c.unique.outcomes, nil
 }
 
-// withForwardedKeys gives the messages that a forwarder sends their keys back. It leaves
-// them out of the metadata, which goes on to any broker.
-func withForwardedKeys(messages []*message.Message) []*message.Message {
+// withForwardedOptions gives the messages that a forwarder sends their key, tenant and priority
+// back, unless they have others. It leaves them out of the metadata, which goes on to any broker.
+func withForwardedOptions(messages []*message.Message) []*message.Message {
 	cloned := false
 	for i, msg := range messages {
-		if msg == nil || outbox.Key(msg) != "" {
+		if msg == nil {
 			continue
 		}
-		if origin, ok := wire.OriginFrom(msg.Context()); ok && origin.Key != "" && origin.Of(msg) {
-			if !cloned {
-				messages, cloned = slices.Clone(messages), true
-			}
-			messages[i] = msg.CopyWithContext()
+		origin, ok := wire.OriginFrom(msg.Context())
+		needsKey := ok && origin.Key != "" && outbox.Key(msg) == ""
+		if (!needsKey && origin.Marks == wire.Marks{}) || !origin.Of(msg) {
+			continue
+		}
+		if !cloned {
+			messages, cloned = slices.Clone(messages), true
+		}
+		messages[i] = msg.CopyWithContext()
+		if needsKey {
 			outbox.SetKey(messages[i], origin.Key)
 		}
+		origin.Marks.AddTo(messages[i].Metadata)
 	}
 	return messages
 }

@@ -12,8 +12,8 @@ const (
 	MaxAttemptsEntry = "_outbox_max_attempts"
 )
 
-// These two are stored with the rest of the metadata, where the SQL function arrival_of reads
-// them, and come back on delivery.
+// These two options are stored with the rest of the metadata, unless they are "" or 0, and come
+// back on delivery.
 const (
 	TenantEntry   = "_outbox_tenant"
 	PriorityEntry = "_outbox_priority"
@@ -21,5 +21,9 @@ const (
 
 // IsOption reports whether name is one of the outbox's own entries.
 func IsOption(name string) bool {
-	return name == KeyEntry || name == DelayEntry || name == RunAtEntry || name == MaxAttemptsEntry
+	switch name {
+	case KeyEntry, DelayEntry, RunAtEntry, MaxAttemptsEntry, TenantEntry, PriorityEntry:
+		return true
+	}
+	return false
 }

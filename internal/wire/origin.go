@@ -11,6 +11,7 @@ import (
 // Origin holds the facts about a message that are not among its metadata.
 type Origin struct {
 	Key         string
+	Marks       Marks
 	PublishedAt time.Time
 	// UUID and Payload tell the message from others that are made with its context.
 	UUID    string

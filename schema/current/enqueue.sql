@@ -60,7 +60,7 @@ create function @schema@.append_unique(
     p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[],
     p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[]
 ) returns text[]
-language sql as $$ select @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null) $$;
+language plpgsql as $$ begin return @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null); end $$;
 
 -- lock_keys locks unique keys in one order, so that two batches cannot deadlock. The update is
 -- never made, but its row is locked all the same.
@@ -116,7 +116,9 @@ create function @schema@.enqueue(
     debounce     interval default null,
     max_wait     interval default null,
     uuid         text default null,
-    notify       boolean default true
+    notify       boolean default true,
+    tenant       text default null,
+    priority     integer default null
 ) returns text
 language plpgsql as $$
 declare
@@ -130,16 +132,19 @@ declare
         when debounce is not null and num_nonnulls(delay, run_at) > 0 then 'give debounce, or delay or run_at, not both'
         when debounce not between '1 microsecond' and '100 years' then format('debounce %s must be positive, and 100 years at most', debounce)
         when max_wait is not null and (max_wait between debounce and '100 years') is not true then 'max_wait needs a debounce, and must lie between that and 100 years'
-        else @schema@.publish_problem(topic, v_payload, key, null, delay, run_at, max_attempts, uuid)
+        else coalesce(
+            @schema@.publish_problem(topic, v_payload, key, null, delay, run_at, max_attempts, uuid),
+            @schema@.marks_problem(tenant, priority::text))
     end;
 begin
     if v_problem is not null then
         raise exception 'outbox: cannot enqueue: %', v_problem using errcode = 'invalid_parameter_value';
     elsif coalesce(unique_key, '') = '' then
-        return @schema@.publish(topic, v_payload, key, null, delay, run_at, max_attempts, uuid, notify);
+        return @schema@.publish(topic, v_payload, key, null, delay, run_at, max_attempts, uuid, notify, tenant, priority);
     end if;
     return (@schema@.append_jobs(
-        topic, array[coalesce(uuid, gen_random_uuid()::text)], array[coalesce(key, '')], '{""}', array[v_payload],
+        topic, array[coalesce(uuid, gen_random_uuid()::text)], array[coalesce(key, '')],
+        array[nullif(@schema@.marks_entries(tenant, priority), '{}')::text], array[v_payload],
         array[to_jsonb(coalesce(run_at, clock_timestamp() + delay)) #>> '{}'], null, array[max_attempts], notify, array[unique_key],
         array[extract(epoch from debounce) * 1e6]::bigint[], array[extract(epoch from max_wait) * 1e6]::bigint[]))[1];
 end $$;

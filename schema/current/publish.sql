@@ -65,6 +65,21 @@ language sql stable as $$
     end
 $$;
 
+-- marks_problem says what is wrong with a tenant or with a priority, as text, or is NULL.
+create function @schema@.marks_problem(tenant text, priority text) returns text
+language sql stable as $$
+    select case
+        when octet_length(tenant) > 255 then format('the tenant has %s bytes, over the limit of 255', octet_length(tenant))
+        when priority !~ '^([+-]?0*([0-9]{1,3}|1000))?$' then format('the priority %L is not a whole number from -1000 to 1000', left(priority, 32))
+    end
+$$;
+
+-- marks_entries gives the metadata entries for a tenant and a priority. It leaves out '' and 0.
+create function @schema@.marks_entries(tenant text, priority integer) returns jsonb
+language sql stable as $$
+    select jsonb_strip_nulls(jsonb_build_object('_outbox_tenant', nullif(tenant, ''), '_outbox_priority', nullif(priority, 0)::text))
+$$;
+
 -- publish appends a message in the calling transaction and returns its UUID.
 create function @schema@.publish(
     topic        text,
@@ -75,14 +90,17 @@ create function @schema@.publish(
     run_at       timestamptz default null,
     max_attempts integer default null,
     uuid         text default null,
-    notify       boolean default true
+    notify       boolean default true,
+    tenant       text default null,
+    priority     integer default null
 ) returns text
 language plpgsql as $$
 declare
-    v_uuid    text := coalesce(uuid, gen_random_uuid()::text);
+    v_uuid     text := coalesce(uuid, gen_random_uuid()::text);
     -- A handler sees the key as this entry, so metadata copied from a message may hold it.
-    v_key     text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
-    v_problem text;
+    v_key      text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
+    v_problem  text;
+    v_priority text;
 begin
     -- The other options that Go carries in metadata, for a caller that passes that on.
     if metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}' and jsonb_typeof(metadata) = 'object' then
@@ -94,6 +112,14 @@ begin
         metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
     end if;
     v_problem := @schema@.publish_problem(topic, payload, v_key, metadata, delay, run_at, max_attempts, uuid);
+    if v_problem is null and (tenant is not null or priority is not null or metadata ?| '{_outbox_tenant,_outbox_priority}') then
+        tenant := coalesce(nullif(tenant, ''), metadata ->> '_outbox_tenant');
+        v_priority := coalesce(priority::text, nullif(metadata ->> '_outbox_priority', ''));
+        v_problem := @schema@.marks_problem(tenant, v_priority);
+        if v_problem is null then
+            metadata := coalesce(metadata - '{_outbox_tenant,_outbox_priority}'::text[], '{}') || @schema@.marks_entries(tenant, v_priority::integer);
+        end if;
+    end if;
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;
@@ -110,18 +136,50 @@ end $$;
 create function @schema@.publish(
     topic text, payload text, key text default null, metadata jsonb default null,
     delay interval default null, run_at timestamptz default null, max_attempts integer default null,
+    uuid text default null, notify boolean default true, tenant text default null, priority integer default null
+) returns text
+language sql as $$ select @schema@.publish($1, convert_to(payload, 'UTF8'), $3, $4, $5, $6, $7, $8, $9, $10, $11) $$;
+
+create function @schema@.publish(
+    topic text, payload json, key text default null, metadata jsonb default null,
+    delay interval default null, run_at timestamptz default null, max_attempts integer default null,
+    uuid text default null, notify boolean default true, tenant text default null, priority integer default null
+) returns text
+language sql as $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9, $10, $11) $$;
+
+create function @schema@.publish(
+    topic text, payload jsonb, key text default null, metadata jsonb default null,
+    delay interval default null, run_at timestamptz default null, max_attempts integer default null,
+    uuid text default null, notify boolean default true, tenant text default null, priority integer default null
+) returns text
+language sql as $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9, $10, $11) $$;
+
+-- The four functions that version 1 called publish. Left under that name, they would make every
+-- call ambiguous. Dropped, they would fail the calls in flight, and a view that uses one would fail
+-- the migration. So the migration renames them. Each keeps its language too: a statement in flight
+-- reads the new body in the old one.
+create function @schema@.publish_v1(
+    topic text, payload bytea, key text default null, metadata jsonb default null,
+    delay interval default null, run_at timestamptz default null, max_attempts integer default null,
+    uuid text default null, notify boolean default true
+) returns text
+language plpgsql as $$ begin return @schema@.publish($1, $2, $3, $4, $5, $6, $7, $8, $9); end $$;
+
+create function @schema@.publish_v1(
+    topic text, payload text, key text default null, metadata jsonb default null,
+    delay interval default null, run_at timestamptz default null, max_attempts integer default null,
     uuid text default null, notify boolean default true
 ) returns text
 language sql as $$ select @schema@.publish($1, convert_to(payload, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;
 
-create function @schema@.publish(
+create function @schema@.publish_v1(
     topic text, payload json, key text default null, metadata jsonb default null,
     delay interval default null, run_at timestamptz default null, max_attempts integer default null,
     uuid text default null, notify boolean default true
 ) returns text
 language sql as $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;
 
-create function @schema@.publish(
+create function @schema@.publish_v1(
     topic text, payload jsonb, key text default null, metadata jsonb default null,
     delay interval default null, run_at timestamptz default null, max_attempts integer default null,
     uuid text default null, notify boolean default true

@@ -9,6 +9,10 @@ drop function @schema@.claim_due(integer,@schema@.demand);
 drop function @schema@.forget_claims(integer,bigint,bigint);
 drop function @schema@.give_back(@schema@.subscriptions,bigint,bigint[],jsonb);
 drop function @schema@.park(integer,bigint,@schema@.arrival[]);
+alter function @schema@.publish(text,bytea,text,jsonb,interval,timestamp with time zone,integer,text,boolean) rename to publish_v1;
+alter function @schema@.publish(text,json,text,jsonb,interval,timestamp with time zone,integer,text,boolean) rename to publish_v1;
+alter function @schema@.publish(text,jsonb,text,jsonb,interval,timestamp with time zone,integer,text,boolean) rename to publish_v1;
+alter function @schema@.publish(text,text,text,jsonb,interval,timestamp with time zone,integer,text,boolean) rename to publish_v1;
 drop function @schema@.relane(@schema@.subscriptions,boolean,boolean);
 drop function @schema@.yields(@schema@.subscriptions,@schema@.demand);
 
@@ -186,8 +190,8 @@ end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.append_unique(p_topic text, p_uuids text[], p_keys text[], p_metadata text[], p_payloads bytea[], p_run_ats text[], p_delays bigint[], p_max_attempts bigint[], p_notify boolean, p_unique_keys text[])
  RETURNS text[]
- LANGUAGE sql
-AS $$ select @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null) $$;
+ LANGUAGE plpgsql
+AS $$ begin return @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null); end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.ask_to_end(p_ids bigint[], p_outcome text, p_by text)
  RETURNS text[]
@@ -669,7 +673,7 @@ begin
     end if;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.enqueue(topic text, args jsonb, unique_key text DEFAULT NULL::text, key text DEFAULT NULL::text, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, debounce interval DEFAULT NULL::interval, max_wait interval DEFAULT NULL::interval, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
+CREATE OR REPLACE FUNCTION @schema@.enqueue(topic text, args jsonb, unique_key text DEFAULT NULL::text, key text DEFAULT NULL::text, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, debounce interval DEFAULT NULL::interval, max_wait interval DEFAULT NULL::interval, uuid text DEFAULT NULL::text, notify boolean DEFAULT true, tenant text DEFAULT NULL::text, priority integer DEFAULT NULL::integer)
  RETURNS text
  LANGUAGE plpgsql
 AS $$
@@ -684,16 +688,19 @@ declare
         when debounce is not null and num_nonnulls(delay, run_at) > 0 then 'give debounce, or delay or run_at, not both'
         when debounce not between '1 microsecond' and '100 years' then format('debounce %s must be positive, and 100 years at most', debounce)
         when max_wait is not null and (max_wait between debounce and '100 years') is not true then 'max_wait needs a debounce, and must lie between that and 100 years'
-        else @schema@.publish_problem(topic, v_payload, key, null, delay, run_at, max_attempts, uuid)
+        else coalesce(
+            @schema@.publish_problem(topic, v_payload, key, null, delay, run_at, max_attempts, uuid),
+            @schema@.marks_problem(tenant, priority::text))
     end;
 begin
     if v_problem is not null then
         raise exception 'outbox: cannot enqueue: %', v_problem using errcode = 'invalid_parameter_value';
     elsif coalesce(unique_key, '') = '' then
-        return @schema@.publish(topic, v_payload, key, null, delay, run_at, max_attempts, uuid, notify);
+        return @schema@.publish(topic, v_payload, key, null, delay, run_at, max_attempts, uuid, notify, tenant, priority);
     end if;
     return (@schema@.append_jobs(
-        topic, array[coalesce(uuid, gen_random_uuid()::text)], array[coalesce(key, '')], '{""}', array[v_payload],
+        topic, array[coalesce(uuid, gen_random_uuid()::text)], array[coalesce(key, '')],
+        array[nullif(@schema@.marks_entries(tenant, priority), '{}')::text], array[v_payload],
         array[to_jsonb(coalesce(run_at, clock_timestamp() + delay)) #>> '{}'], null, array[max_attempts], notify, array[unique_key],
         array[extract(epoch from debounce) * 1e6]::bigint[], array[extract(epoch from max_wait) * 1e6]::bigint[]))[1];
 end $$;
@@ -1580,6 +1587,25 @@ begin
     return v_all;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.marks_entries(tenant text, priority integer)
+ RETURNS jsonb
+ LANGUAGE sql
+ STABLE
+AS $$
+    select jsonb_strip_nulls(jsonb_build_object('_outbox_tenant', nullif(tenant, ''), '_outbox_priority', nullif(priority, 0)::text))
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.marks_problem(tenant text, priority text)
+ RETURNS text
+ LANGUAGE sql
+ STABLE
+AS $$
+    select case
+        when octet_length(tenant) > 255 then format('the tenant has %s bytes, over the limit of 255', octet_length(tenant))
+        when priority !~ '^([+-]?0*([0-9]{1,3}|1000))?$' then format('the priority %L is not a whole number from -1000 to 1000', left(priority, 32))
+    end
+$$;
+
 CREATE OR REPLACE FUNCTION @schema@.may_end_temporary()
  RETURNS boolean
  LANGUAGE sql
@@ -1905,15 +1931,16 @@ begin
     get diagnostics deleted = row_count;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.publish(topic text, payload bytea, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
+CREATE OR REPLACE FUNCTION @schema@.publish(topic text, payload bytea, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true, tenant text DEFAULT NULL::text, priority integer DEFAULT NULL::integer)
  RETURNS text
  LANGUAGE plpgsql
 AS $$
 declare
-    v_uuid    text := coalesce(uuid, gen_random_uuid()::text);
+    v_uuid     text := coalesce(uuid, gen_random_uuid()::text);
     -- A handler sees the key as this entry, so metadata copied from a message may hold it.
-    v_key     text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
-    v_problem text;
+    v_key      text := coalesce(nullif(key, ''), metadata ->> '_outbox_key', '');
+    v_problem  text;
+    v_priority text;
 begin
     -- The other options that Go carries in metadata, for a caller that passes that on.
     if metadata ?| '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}' and jsonb_typeof(metadata) = 'object' then
@@ -1925,6 +1952,14 @@ begin
         metadata := metadata - '{_outbox_delay,_outbox_run_at,_outbox_max_attempts}'::text[];
     end if;
     v_problem := @schema@.publish_problem(topic, payload, v_key, metadata, delay, run_at, max_attempts, uuid);
+    if v_problem is null and (tenant is not null or priority is not null or metadata ?| '{_outbox_tenant,_outbox_priority}') then
+        tenant := coalesce(nullif(tenant, ''), metadata ->> '_outbox_tenant');
+        v_priority := coalesce(priority::text, nullif(metadata ->> '_outbox_priority', ''));
+        v_problem := @schema@.marks_problem(tenant, v_priority);
+        if v_problem is null then
+            metadata := coalesce(metadata - '{_outbox_tenant,_outbox_priority}'::text[], '{}') || @schema@.marks_entries(tenant, v_priority::integer);
+        end if;
+    end if;
     if v_problem is not null then
         raise exception 'outbox: cannot publish: %', v_problem using errcode = 'invalid_parameter_value';
     end if;
@@ -1936,6 +1971,21 @@ begin
     end if;
     return v_uuid;
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish(topic text, payload json, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true, tenant text DEFAULT NULL::text, priority integer DEFAULT NULL::integer)
+ RETURNS text
+ LANGUAGE sql
+AS $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9, $10, $11) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish(topic text, payload jsonb, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true, tenant text DEFAULT NULL::text, priority integer DEFAULT NULL::integer)
+ RETURNS text
+ LANGUAGE sql
+AS $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9, $10, $11) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish(topic text, payload text, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true, tenant text DEFAULT NULL::text, priority integer DEFAULT NULL::integer)
+ RETURNS text
+ LANGUAGE sql
+AS $$ select @schema@.publish($1, convert_to(payload, 'UTF8'), $3, $4, $5, $6, $7, $8, $9, $10, $11) $$;
 
 CREATE OR REPLACE FUNCTION @schema@.publish_problem(topic text, payload bytea, key text, metadata jsonb, delay interval, run_at timestamp with time zone, max_attempts integer, uuid text)
  RETURNS text
@@ -1960,6 +2010,26 @@ AS $$
         when max_attempts < 1 then format('max_attempts %s is below the minimum of 1', max_attempts)
     end
 $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish_v1(topic text, payload bytea, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
+ RETURNS text
+ LANGUAGE plpgsql
+AS $$ begin return @schema@.publish($1, $2, $3, $4, $5, $6, $7, $8, $9); end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish_v1(topic text, payload json, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
+ RETURNS text
+ LANGUAGE sql
+AS $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish_v1(topic text, payload jsonb, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
+ RETURNS text
+ LANGUAGE sql
+AS $$ select @schema@.publish($1, convert_to(payload::text, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.publish_v1(topic text, payload text, key text DEFAULT NULL::text, metadata jsonb DEFAULT NULL::jsonb, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, uuid text DEFAULT NULL::text, notify boolean DEFAULT true)
+ RETURNS text
+ LANGUAGE sql
+AS $$ select @schema@.publish($1, convert_to(payload, 'UTF8'), $3, $4, $5, $6, $7, $8, $9) $$;
 
 CREATE OR REPLACE FUNCTION @schema@.queue_of(topic text)
  RETURNS text
