@@ -62,7 +62,7 @@ schema: postgres ## Generate the last migration's function changes from schema/c
 
 bench: ## Measure beside River and watermill-sql
 	@scripts/servers.sh postgres redis
-	cd benchmarks && go run . $(ARGS)
+	cd benchmarks && go run . -released $(RELEASED) $(ARGS)
 	$(if $(ARGS),,@$(MAKE) --no-print-directory bench-scale)
 
 bench-quick: ## The same, smaller and once

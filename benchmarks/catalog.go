@@ -13,6 +13,12 @@ type benchCase struct {
 	work   string
 	system string
 	run    measurement
+	// stockpile, if set, is what its database begins with.
+	stockpile *stockpile
+	// A case that is aside mostly waits. It runs while the light ones that follow it do.
+	aside, light bool
+	// released is set if it needs the programs of the last release.
+	released bool
 }
 
 func (c benchCase) id() string { return c.work + "/" + c.system }
@@ -97,6 +103,7 @@ func catalog(quick bool) []benchCase {
 	p.publishers()
 	p.forwarders()
 	p.strains()
+	p.scheduling()
 	return p.cases
 }
 

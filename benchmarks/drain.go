@@ -11,18 +11,21 @@ import (
 	"github.com/watermill-outbox/outbox"
 )
 
+// judge amends the outcome of a drain by what its handlers have recorded.
+type judge func(*tally, sample)
+
 // drain measures how fast some worker processes get through a backlog.
-func drain(s setup, w workload, processes int) measurement {
+func drain(s setup, w workload, processes int, judges ...judge) measurement {
 	return func(ctx context.Context, t *trial) (sample, error) {
 		q, err := s.system().open(ctx, t.pool, w)
 		if err != nil {
 			return nil, err
 		}
-		return t.drain(ctx, q, s, w, processes)
+		return t.drain(ctx, q, s, w, processes, judges...)
 	}
 }
 
-func (t *trial) drain(ctx context.Context, q queue, s setup, w workload, processes int) (sample, error) {
+func (t *trial) drain(ctx context.Context, q queue, s setup, w workload, processes int, judges ...judge) (sample, error) {
 	if err := errors.Join(q.load(ctx, 0, w.Messages), t.settle(ctx)); err != nil {
 		return nil, err
 	}
@@ -56,13 +59,17 @@ func (t *trial) drain(ctx context.Context, q queue, s setup, w workload, process
 		}
 	}
 	n := float64(w.Messages)
-	return sample{
+	result := sample{
 		rate:       n / took.Seconds(),
 		walBytes:   (after.wal - before.wal) / n,
 		serverTime: float64((after.server - before.server).Microseconds()) / n,
 		workerTime: float64((after.workers - before.workers).Microseconds()) / n,
 		memory:     float64(crew.peakMemory) / (1 << 20),
-	}, nil
+	}
+	for _, amend := range judges {
+		amend(tally, result)
+	}
+	return result, nil
 }
 
 // reading is what has been used so far.

@@ -18,7 +18,10 @@ import (
 )
 
 // Durability is PostgreSQL's default: fsync, synchronous commit and full page writes.
-var settings = []string{"shared_buffers=2GB", "max_wal_size=8GB", "checkpoint_timeout=1h", "max_connections=200"}
+var settings = []string{
+	"shared_buffers=2GB", "max_wal_size=8GB", "checkpoint_timeout=1h", "max_connections=200",
+	"shared_preload_libraries=pg_stat_statements",
+}
 
 const (
 	poolSize = 40
@@ -32,25 +35,30 @@ type lab struct {
 	admin       *pgxpool.Pool
 	profile     string
 	description string
+	release     release
+	// stocked has the names of the stockpiles that are loaded.
+	stocked map[string]bool
 }
 
 func openLab(ctx context.Context, profile string) (*lab, error) {
-	all := settings
+	track := "pg_stat_statements.track=none"
 	if profile != "" {
-		all = append(all, "shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track=all")
+		track = "pg_stat_statements.track=all"
 	}
-	server, err := localserver.StartPostgres(all...)
+	server, err := localserver.StartPostgres(append(settings, track)...)
 	if err != nil {
 		return nil, err
 	}
-	l := &lab{server: server, profile: profile}
+	l := &lab{server: server, profile: profile, stocked: map[string]bool{}}
 	if l.admin, err = connect(ctx, server.URL("postgres")); err != nil {
 		return nil, errors.Join(err, server.Close())
 	}
 	version, err := value[string](ctx, l.admin, "select split_part(current_setting('server_version'), ' ', 1)")
-	if err == nil && profile != "" {
+	if err == nil {
 		_, err = l.admin.Exec(ctx, "create extension pg_stat_statements")
-		err = errors.Join(err, os.MkdirAll(profile, 0o755))
+	}
+	if err == nil && profile != "" {
+		err = os.MkdirAll(profile, 0o755)
 	}
 	if err != nil {
 		l.close()
@@ -74,19 +82,28 @@ type trial struct {
 	name string
 	url  string
 	pool *pgxpool.Pool
+	// program is what its workers run.
+	program string
 }
 
 func (l *lab) measure(ctx context.Context, c benchCase) (sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	database := "bench"
+	if c.aside {
+		database = "aside"
+	}
+	template, err := l.template(ctx, c.stockpile)
+	if err != nil {
+		return nil, err
+	}
 	// Dropping a database also writes a checkpoint, so no run pays for the one before.
-	for _, statement := range []string{"drop database if exists bench with (force)", "create database bench"} {
+	for _, statement := range []string{"drop database if exists " + database + " with (force)", "create database " + database + template} {
 		if _, err := l.admin.Exec(ctx, statement); err != nil {
 			return nil, err
 		}
 	}
-	t := &trial{lab: l, name: c.id(), url: l.server.URL("bench")}
-	var err error
+	t := &trial{lab: l, name: c.id(), url: l.server.URL(database), program: "/proc/self/exe"}
 	if t.pool, err = connect(ctx, t.url); err != nil {
 		return nil, err
 	}

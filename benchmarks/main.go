@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -14,14 +15,17 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 type options struct {
-	quick   bool
-	runs    int
-	only    *regexp.Regexp
-	chart   string
-	profile string
+	quick    bool
+	runs     int
+	only     *regexp.Regexp
+	chart    string
+	profile  string
+	released string
 }
 
 func main() {
@@ -39,6 +43,7 @@ func main() {
 	flag.TextVar(o.only, "only", regexp.MustCompile(""), "run the cases whose work/system matches this regular expression")
 	flag.StringVar(&o.chart, "chart", "", "write a chart of the throughputs to this SVG file")
 	flag.StringVar(&o.profile, "profile", "", "write each worker's CPU profile to this directory, and print PostgreSQL's costliest statements")
+	flag.StringVar(&o.released, "released", "", "compare with the worker of this git commit")
 	flag.Parse()
 	if o.runs <= 0 {
 		o.runs = 3
@@ -58,23 +63,32 @@ func run(o options) error {
 	if len(cases) == 0 {
 		return fmt.Errorf("no case matches %q", o.only)
 	}
+	var old release
+	if needsRelease := func(c benchCase) bool { return c.released }; slices.ContainsFunc(cases, needsRelease) {
+		var err error
+		if old, err = buildRelease(ctx, o.released); errors.Is(err, errNoRelease) {
+			log.Printf("Leaving out the last release: %v", err)
+			cases = slices.DeleteFunc(cases, needsRelease)
+		} else if err != nil {
+			return err
+		}
+	}
 	lab, err := openLab(ctx, o.profile)
 	if err != nil {
 		return err
 	}
 	defer lab.close()
+	lab.release = old
 
 	// Each round runs every case once, so that a slow spell of the machine hits all systems.
 	results := results{}
 	for round := range o.runs {
-		for _, c := range cases {
-			began := time.Now()
-			s, err := lab.measure(ctx, c)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.id(), err)
-			}
-			results[c.id()] = append(results[c.id()], s)
-			log.Printf("%d/%d %-52s %s (%.0fs)", round+1, o.runs, c.id(), s, time.Since(began).Seconds())
+		samples, err := lab.round(ctx, cases, fmt.Sprintf("%d/%d", round+1, o.runs))
+		if err != nil {
+			return err
+		}
+		for i, c := range cases {
+			results[c.id()] = append(results[c.id()], samples[i])
 		}
 	}
 
@@ -85,4 +99,36 @@ func run(o options) error {
 		return os.WriteFile(o.chart, chart(results), 0o644)
 	}
 	return nil
+}
+
+// round runs each case once, and returns their samples.
+func (l *lab) round(ctx context.Context, cases []benchCase, label string) ([]sample, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var aside errgroup.Group
+	defer func() {
+		cancel()
+		_ = aside.Wait()
+	}()
+	samples := make([]sample, len(cases))
+	for i, c := range cases {
+		measure := func() (err error) {
+			began := time.Now()
+			if samples[i], err = l.measure(ctx, c); err != nil {
+				return fmt.Errorf("%s: %w", c.id(), err)
+			}
+			log.Printf("%s %-52s %s (%.0fs)", label, c.id(), samples[i], time.Since(began).Seconds())
+			return nil
+		}
+		if !c.light {
+			if err := aside.Wait(); err != nil {
+				return nil, err
+			}
+		}
+		if c.aside {
+			aside.Go(measure)
+		} else if err := measure(); err != nil {
+			return nil, err
+		}
+	}
+	return samples, aside.Wait()
 }

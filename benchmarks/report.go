@@ -15,6 +15,15 @@ type target struct {
 	measured float64
 	bound    float64
 	atMost   bool
+	format   func(float64) string
+}
+
+func least(what string, measured, bound float64) target {
+	return target{what, measured, bound, false, number}
+}
+
+func most(what string, measured, bound float64) target {
+	return target{what, measured, bound, true, number}
 }
 
 func (t target) met() bool {
@@ -28,8 +37,6 @@ func (t target) met() bool {
 func targets(r results) []target {
 	our := func(work, system string) float64 { return r.median(work, system, rate) }
 	best := func(work, peer string) float64 { return slices.Max(r.medians(work, peer, rate)) }
-	least := func(what string, measured, bound float64) target { return target{what, measured, bound, false} }
-	most := func(what string, measured, bound float64) target { return target{what, measured, bound, true} }
 	river := best(noKeys, "River")
 
 	list := []target{
@@ -72,7 +79,7 @@ func targets(r results) []target {
 
 func printTargets(w io.Writer, r results) {
 	fmt.Fprint(w, "### Targets\n\n| Figure | Measured | Target | |\n|---|--:|--:|---|\n")
-	for _, t := range targets(r) {
+	for _, t := range append(targets(r), schedulingTargets(r)...) {
 		if math.IsNaN(t.measured) {
 			continue
 		}
@@ -83,7 +90,7 @@ func printTargets(w io.Writer, r results) {
 		if !t.met() {
 			verdict = "**missed**"
 		}
-		fmt.Fprintf(w, "| %s | %s | %s %g | %s |\n", t.what, number(t.measured), relation, t.bound, verdict)
+		fmt.Fprintf(w, "| %s | %s | %s %g | %s |\n", t.what, t.format(t.measured), relation, t.bound, verdict)
 	}
 }
 
@@ -107,9 +114,9 @@ func printCases(w io.Writer, cases []benchCase, r results) {
 		for _, c := range byWork[work] {
 			fmt.Fprintf(w, "| %s |", c.system)
 			for i, m := range metrics {
-				fmt.Fprintf(w, " %s", number(r.median(work, c.system, m)))
+				fmt.Fprintf(w, " %s", m.format(r.median(work, c.system, m)))
 				if values := r.sorted(work, c.system, m); i == 0 && len(values) > 1 {
-					fmt.Fprintf(w, " (%s–%s)", number(values[0]), number(values[len(values)-1]))
+					fmt.Fprintf(w, " (%s–%s)", m.format(values[0]), m.format(values[len(values)-1]))
 				}
 				fmt.Fprint(w, " |")
 			}

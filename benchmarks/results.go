@@ -29,6 +29,20 @@ const (
 	memory
 	serverLoad
 	writes
+	longestWait
+	burstWait
+	standingTime
+	unevenness
+	firstTurns
+	mostRuns
+	mostStarts
+	allowanceUsed
+	activeProcesses
+	claimTime
+	claimBuffers
+	claimSize
+	earlyTenants
+	earlyUrgent
 )
 
 func (m metric) String() string {
@@ -38,7 +52,21 @@ func (m metric) String() string {
 		admissionRate: "Admitted per second", medianWait: "Median ms", tailWait: "p99 ms", walBytes: "WAL bytes",
 		serverTime: "Server µs", workerTime: "Worker µs", memory: "Worker MiB",
 		serverLoad: "Server % of a core", writes: "Write transactions",
+		longestWait: "Longest ms", burstWait: "After a burst, ms", standingTime: "Seconds of reading ahead",
+		unevenness: "Furthest from equal, %", firstTurns: "Seconds until all had a turn",
+		mostRuns: "Most runs at once", mostStarts: "Most starts in a span", allowanceUsed: "% of the limit used",
+		activeProcesses: "Processes that ran any",
+		claimTime:       "Exchange µs", claimBuffers: "Exchange buffers", claimSize: "Messages for each",
+		earlyTenants: "Tenants in the first tenth", earlyUrgent: "Top priority in the first quarter, %",
 	}[m]
+}
+
+// format does not round a count that a limit bounds.
+func (m metric) format(v float64) string {
+	if m == mostRuns || m == mostStarts {
+		return whole(v)
+	}
+	return number(v)
 }
 
 // sample is the outcome of one run.
@@ -47,7 +75,7 @@ type sample map[metric]float64
 func (s sample) String() string {
 	var parts []string
 	for _, m := range slices.Sorted(maps.Keys(s)) {
-		parts = append(parts, fmt.Sprintf("%s %s", m, number(s[m])))
+		parts = append(parts, fmt.Sprintf("%s %s", m, m.format(s[m])))
 	}
 	return strings.Join(parts, "; ")
 }
@@ -75,6 +103,15 @@ func (r results) median(work, system string, m metric) float64 {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
+// highest is NaN for a case that did not run.
+func (r results) highest(work, system string, m metric) float64 {
+	values := r.sorted(work, system, m)
+	if len(values) == 0 {
+		return math.NaN()
+	}
+	return values[len(values)-1]
+}
+
 // medians gives the median of each system whose name has the prefix, or one NaN.
 func (r results) medians(work, prefix string, m metric) []float64 {
 	var values []float64
@@ -88,6 +125,8 @@ func (r results) medians(work, prefix string, m metric) []float64 {
 	}
 	return values
 }
+
+func whole(v float64) string { return message.NewPrinter(language.English).Sprintf("%.0f", v) }
 
 // number writes three significant digits.
 func number(v float64) string {

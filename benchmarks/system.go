@@ -83,6 +83,12 @@ func (h handler) handle(number int) {
 	if h.Sleep > 0 {
 		time.Sleep(h.Sleep)
 	}
+	if number < h.Lingering {
+		time.Sleep(time.Second)
+	}
+	if h.Traced {
+		h.tally.recordEnd(number)
+	}
 }
 
 func (h handler) handleMessage(msg *message.Message) error {

@@ -23,6 +23,7 @@ type outboxSystem struct {
 	Concurrency int
 	MaxRepeats  int
 	Serial      bool
+	Limits      outbox.Limits
 	// Inbox adds deduplication to a handler's transaction.
 	Inbox bool
 	// IdleTopics is the number of further subscriptions, to topics that nobody publishes to.
@@ -38,7 +39,7 @@ func (s *outboxSystem) open(ctx context.Context, pool *pgxpool.Pool, w workload)
 
 func (s *outboxSystem) consume(ctx context.Context, pool *pgxpool.Pool, h handler) error {
 	sub, err := subscriber.New(pool, subscriber.Config{
-		Concurrency: s.Concurrency, MaxRepeats: s.MaxRepeats, Serial: s.Serial,
+		Concurrency: s.Concurrency, MaxRepeats: s.MaxRepeats, Serial: s.Serial, Limits: s.Limits,
 	}, watermill.NewSlogLogger(errorLog))
 	if err != nil {
 		return err
@@ -85,6 +86,11 @@ func openOutbox(ctx context.Context, pool *pgxpool.Pool, w workload) (*outboxQue
 	if err := schema.Migrate(ctx, pool, schema.Config{}); err != nil {
 		return nil, err
 	}
+	return attachOutbox(pool, w)
+}
+
+// attachOutbox is for an outbox that is installed.
+func attachOutbox(pool *pgxpool.Pool, w workload) (*outboxQueue, error) {
 	pub, err := publisher.New(pool, publisher.Config{}, nil)
 	return &outboxQueue{pool: pool, pub: pub, w: w}, err
 }

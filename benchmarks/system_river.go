@@ -83,7 +83,14 @@ func (q *riverQueue) args(number int) riverArgs { return riverArgs{Text: string(
 
 func (q *riverQueue) load(ctx context.Context, from, to int) error {
 	return batches(q.w, from, to,
-		func(number int) river.InsertManyParams { return river.InsertManyParams{Args: q.args(number)} },
+		func(number int) river.InsertManyParams {
+			job := river.InsertManyParams{Args: q.args(number)}
+			if q.w.Priorities > 0 {
+				// River's highest is 1.
+				job.InsertOpts = &river.InsertOpts{Priority: q.w.Priorities - q.w.priority(number)}
+			}
+			return job
+		},
 		func(batch []river.InsertManyParams) error {
 			_, err := q.client.InsertManyFast(ctx, batch)
 			return err

@@ -81,15 +81,15 @@ func (t *trial) hire(ctx context.Context, n int, s setup, w workload, tally *tal
 	}
 	c := &crew{}
 	for range n {
-		if err := c.add(ctx, string(spec)); err != nil {
+		if err := c.add(ctx, t.program, string(spec)); err != nil {
 			return nil, errors.Join(fmt.Errorf("start a worker: %w", err), c.dismiss())
 		}
 	}
 	return c, nil
 }
 
-func (c *crew) add(ctx context.Context, spec string) error {
-	cmd := exec.CommandContext(ctx, "/proc/self/exe")
+func (c *crew) add(ctx context.Context, program, spec string) error {
+	cmd := exec.CommandContext(ctx, program)
 	cmd.Env = append(os.Environ(), workerVariable+"="+spec)
 	cmd.Stderr = os.Stderr
 	input, err := cmd.StdinPipe()

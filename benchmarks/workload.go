@@ -29,7 +29,27 @@ type workload struct {
 	Sleep time.Duration
 	// WriteRow makes a handler insert a row in the transaction that acks its message.
 	WriteRow bool
+	// Tenants is how many share the messages. They alternate, unless the messages are ByTenant.
+	Tenants  int
+	ByTenant bool
+	// Message i has priority i mod Priorities.
+	Priorities int
+	// The handlers of the first Lingering messages take a second longer.
+	Lingering int
+	// Traced makes a handler also record its end and its process.
+	Traced bool
 }
+
+func (w workload) tenant(number int) int {
+	if w.ByTenant {
+		return number * w.Tenants / w.Messages
+	}
+	return number % w.Tenants
+}
+
+func (w workload) priority(number int) int { return number % w.Priorities }
+
+func tenantName(tenant int) string { return fmt.Sprintf("tenant-%06d", tenant) }
 
 const insertRow = "insert into business (id, amount) values ($1, 100)"
 
@@ -61,6 +81,12 @@ func (w workload) keyedMessage(number int) *message.Message {
 	msg := w.message(number)
 	if w.Keys > 0 {
 		outbox.SetKey(msg, "order-"+strconv.Itoa(number%w.Keys))
+	}
+	if w.Tenants > 0 {
+		outbox.SetTenant(msg, tenantName(w.tenant(number)))
+	}
+	if w.Priorities > 0 {
+		outbox.SetPriority(msg, w.priority(number))
 	}
 	return msg
 }
