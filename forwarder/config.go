@@ -18,6 +18,9 @@ type Config struct {
 	// their use elsewhere: ConsumerGroup is "forwarder" by default, and Concurrency is
 	// the most messages in flight to each destination.
 	//
+	// Its Limits bound all processes and destinations together. A message that is ignored
+	// or parked counts as a run, like one that is sent.
+	//
 	// Forwarders in one group share the messages, so they need the same routes.
 	Subscriber subscriber.Config
 

@@ -28,7 +28,7 @@ import (
 func TestRoutes(t *testing.T) {
 	t.Parallel()
 	db, orders, rest := testdb.New(t), &sink{}, &sink{}
-	db.Exec(`select outbox.publish('order.created', 'one', key => 'k', uuid => 'id-1', metadata => '{"a": "é"}', max_attempts => 3)`)
+	db.Exec(`select outbox.publish('order.created', 'one', key => 'k', uuid => 'id-1', metadata => '{"a": "é"}', max_attempts => 3, tenant => 'acme', priority => 1)`)
 	publish(db, "debug.trace", "k", "ignored")
 	publish(db, "stray", "k", "unroutable")
 	publish(db, "order.paid", "k", "two")

@@ -9,8 +9,10 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/spf13/cobra"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/cmd/outbox/internal/forwardconfig"
 	"github.com/watermill-outbox/outbox/forwarder"
+	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/jobs"
 )
 
@@ -59,7 +61,10 @@ A configuration looks like this, with ${NAME} taken from the environment:
     - match: "analytics.*"
       to: stream
     - match: "*"
-      to: bus`,
+      to: bus
+  limits:  # optional; for all processes and destinations together
+    rate: 100/s
+    tenant_concurrency: 2`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd, db) },
 	}
@@ -118,6 +123,7 @@ func (o *forwardFlags) run(cmd *cobra.Command, db *database) error {
 			return err
 		}
 		printRoutes(cmd, o.config, file.Routes)
+		printForwardLimits(cmd, file.Config.Subscriber.Limits)
 		return nil
 	}
 
@@ -176,6 +182,13 @@ func printRoutes(cmd *cobra.Command, path string, routes []forwarder.Route) {
 		} else {
 			fmt.Fprintf(out, "  %q goes to %q\n", route.Match, route.To.Name)
 		}
+	}
+}
+
+func printForwardLimits(cmd *cobra.Command, l outbox.Limits) {
+	if l != (outbox.Limits{}) {
+		fmt.Fprintf(cmd.OutOrStdout(), "  limits, where 0 is none: concurrency %d, rate %s, tenant_concurrency %d, tenant_rate %s\n",
+			l.Concurrency, limits.FormatRate(l.Rate), l.TenantConcurrency, limits.FormatRate(l.TenantRate))
 	}
 }
 

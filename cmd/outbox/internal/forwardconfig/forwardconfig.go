@@ -94,6 +94,7 @@ func (p *parser) parse(text []byte) (*File, error) {
 	for _, node := range top.list("routes") {
 		p.route(f, node)
 	}
+	sub.Limits = p.limits(f, top.mapping("limits"))
 	top.end()
 
 	if err := p.err(); err != nil {
