@@ -21,6 +21,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/internal/worker"
@@ -101,6 +102,9 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 
 	sub, err := s.register(ctx, topic)
+	if err == nil {
+		err = s.declareLimits(ctx, sub)
+	}
 	if err != nil {
 		done()
 		return nil, err
@@ -160,7 +164,10 @@ func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscri
 	if err := s.store.CheckVersion(ctx, store.Pgx(s.pool)); err != nil {
 		return nil, fmt.Errorf("subscriber: %w", err)
 	}
-	sub := &store.Subscription{Group: s.config.ConsumerGroup, Pattern: topic, Serial: s.config.Serial, DeadBlocks: !s.config.SkipDead}
+	sub := &store.Subscription{
+		Group: s.config.ConsumerGroup, Pattern: topic, Serial: s.config.Serial, DeadBlocks: !s.config.SkipDead,
+		Limits: limits.Declared(s.config.Limits),
+	}
 	var (
 		created bool
 		err     error
@@ -178,6 +185,20 @@ func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscri
 		s.announce(ctx, sub)
 	}
 	return sub, nil
+}
+
+// declareLimits logs a change, which is how workers that disagree are found.
+func (s *Subscriber) declareLimits(ctx context.Context, sub *store.Subscription) error {
+	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
+	defer cancel()
+	changed, err := s.store.DeclareLimits(ctx, s.pool, sub)
+	if err != nil {
+		return fmt.Errorf("subscriber: store the limits of %q: %w", sub.Pattern, err)
+	}
+	if changed && !s.config.Temporary {
+		s.logger.Info("Changed the subscription's limits", worker.LogFields(sub).Add(watermill.LogFields{"limits": sub.Limits}))
+	}
+	return nil
 }
 
 // announce logs a new subscription. A mistyped group name replays all retained

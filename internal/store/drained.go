@@ -29,18 +29,19 @@ func (r Resuming) Equal(other Resuming) bool {
 // One statement judges all the subscriptions, because a handler of one may publish to
 // another in the transaction that finishes its own message.
 const drainedQuery = `
-	select count(*) >= cardinality($2::text[]) and count(*) filter (where busy and not paused) = 0, count(*) filter (where busy and paused) > 0
+	select count(*) >= cardinality($2::text[]) and count(*) filter (where busy and not paused) = 0, count(*) filter (where (busy and paused) or tenant_held) > 0
 	from (
-		select s.paused, s.target is not null or s.reshape is not null
+		select s.paused, @schema@.has_lined(s, true, bound) as tenant_held, s.target is not null or s.reshape is not null
 			or (exists (select from @schema@.leases l where l.subscription_id = s.id) and ($3::bigint is null or exists (
 				select from @schema@.deliveries d where d.subscription_id = s.id and d.message_id <= bound and d.state = 'leased')))
 			or exists (
 				select from @schema@.deliveries d
-				where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) in (false, true)
-				  and d.due_at <= statement_timestamp() and d.message_id + 0 <= bound)
+				where d.subscription_id = s.id and @schema@.in_piles(d)
+				  and d.due_at <= statement_timestamp() and d.message_id + 0 <= bound and (d.tenant is null or not @schema@.is_paused(s.id, d.tenant)))
+			or @schema@.has_lined(s, false, bound)
 			or (cardinality($4::text[]) > 0 and exists (
 				select from @schema@.deliveries d
-				where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) in (false, true)
+				where d.subscription_id = s.id and @schema@.in_piles(d)
 				  and d.waits_for ^@ any ($4::text[]) and d.waits_for not in (select unnest($5::text[]))
 				  and d.message_id + 0 <= bound))
 			or (select m.id from @schema@.messages m
@@ -52,8 +53,8 @@ const drainedQuery = `
 	) judged`
 
 // Drained reports whether the subscriptions all exist and have nothing to run now: each is
-// paused, or has only messages that are dead, not yet due, or behind one of those. held is
-// true if a paused one would have something.
+// paused, or has only messages that are dead, not yet due, a paused tenant's, or behind one of
+// those. held is true if there would be something but for a pause.
 func (s *Store) Drained(ctx context.Context, pool *pgxpool.Pool, b Backlog) (drained, held bool, err error) {
 	err = s.ReadCommitted(ctx, pool, drainedQuery, []any{b.Group, append([]string{}, b.Patterns...), b.UpTo, append([]string{}, b.Resuming.Prefixes...), b.Resuming.Except}, &drained, &held)
 	return drained, held, err

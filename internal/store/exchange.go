@@ -19,6 +19,8 @@ type Exchange struct {
 	Notify    bool
 	// Admit is how many messages to read from the log, leased or not.
 	Admit int
+	// Ahead is how many it may read in order to rank them, even with no room.
+	Ahead int
 	// Patient overrides the server's statement_timeout: see Patiently.
 	Patient bool
 	// Worker names the process.
@@ -53,12 +55,18 @@ type Reply struct {
 	More bool
 	// Contended means that most of what was admitted had to queue behind held lanes.
 	Contended bool
+	// Behind means that there is more to rank, which should not wait for room.
+	Behind bool
+	// StartWithin is how long after the exchange was sent a rate allows Claimed to start, or 0 for ever.
+	StartWithin time.Duration
 	// NextDue is the wait until something admitted can be leased, a day at most.
 	NextDue time.Duration
 }
 
 const exchangeQuery = `
-	select status, ids, attempts, suspicions, bytes, stalled, more, contended, wait_us, coalesce(new_pattern, '') from @schema@.exchange(
+	select status, ids, attempts, suspicions, bytes, stalled, more, contended, wait_us, coalesce(new_pattern, ''),
+	       behind, coalesce(start_within_us, 0)
+	from @schema@.exchange(
 		p_subscription => $1::integer, p_serial => $2::boolean, p_dead_blocks => $3::boolean,
 		p_lease => $4::bigint, p_claim => $5::bigint, p_known => $6::bigint,
 		p_lease_time => $7::bigint * interval '1 microsecond', p_notify => $8::boolean,
@@ -67,7 +75,8 @@ const exchangeQuery = `
 		p_acks => $16::bigint[], p_ack_runs => $17::bigint[], p_given_back => coalesce($18::bigint[], '{}'), p_failures => $19::text::jsonb,
 		p_holding => $20::boolean, p_lanes => coalesce($21::text[], '{}'), p_full_lanes => coalesce($22::text[], '{}'),
 		p_group => $23::text, p_pattern => $24::text, p_keep_alive => nullif($25::bigint, 0) * interval '1 microsecond',
-		p_worker => nullif($26::text, ''), p_slow => $27::integer, p_slow_ids => $28::bigint[], p_slow_us => $29::bigint[])`
+		p_worker => nullif($26::text, ''), p_slow => $27::integer, p_slow_ids => $28::bigint[], p_slow_us => $29::bigint[],
+		p_ahead => $30::integer)`
 
 // Exchange stores a worker's results and leases its next messages. After an error the
 // outcome is unknown: send the results again with the next Claim and the same Known.
@@ -82,6 +91,7 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		ids                  []int64
 		attempts, suspicions []int32
 		waitMicroseconds     *int64
+		startMicroseconds    int64
 	)
 	acks, ackRuns := splitRuns(x.Acks)
 	err = s.readCommittedWith(ctx, pool, x.Patient, exchangeQuery, []any{
@@ -90,13 +100,17 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Admit, x.Hungry,
 		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes, sub.storedGroup(), sub.Pattern, Microseconds(sub.Lifetime),
-		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages,
-	}, scanInto([]any{&status, &ids, &attempts, &suspicions, &reply.Bytes, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds, &reply.NewPattern}))
+		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages, x.Ahead,
+	}, scanInto([]any{
+		&status, &ids, &attempts, &suspicions, &reply.Bytes, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds, &reply.NewPattern,
+		&reply.Behind, &startMicroseconds,
+	}))
 	if err != nil {
 		return Reply{}, err
 	}
 	reply.Lost, reply.Paused, reply.Yielded = status == "lost", status == "paused", status == "yielded"
 	reply.NextDue = untilDue(waitMicroseconds)
+	reply.StartWithin = time.Duration(startMicroseconds) * time.Microsecond
 
 	reply.Claimed = make([]wire.Claimed, len(ids))
 	for i, id := range ids {

@@ -28,11 +28,13 @@ func (s *Store) FindSnoozed(ctx context.Context, pool *pgxpool.Pool, which Snooz
 	const search = `
 		select coalesce(array_agg(message_id), '{}'), coalesce(max(due_at), now()), ` + PlainFormats + `
 		from (
-			select message_id, due_at from @schema@.deliveries
-			where subscription_id = $1::integer
-			  and state = 'due' and (suspicion >= 2) is false
-			  and due_at >= greatest(now(), $3::timestamptz) and due_at <= now() + $4::bigint * interval '1 microsecond'
-			  and ` + waitsFor + ` and coalesce(waits_for, '') not in (select unnest($6::text[]))
+			select d.* from unnest('{plain,marked}'::text[]) pile cross join lateral (
+				select message_id, due_at from @schema@.deliveries d
+				where subscription_id = $1::integer and @schema@.in_pile(d, pile)
+				  and due_at >= greatest(now(), $3::timestamptz) and due_at <= now() + $4::bigint * interval '1 microsecond'
+				  and ` + waitsFor + ` and coalesce(waits_for, '') not in (select unnest($6::text[]))
+				order by due_at
+				limit $5::integer) d
 			order by due_at
 			limit $5::integer) found`
 	err = s.ReadCommitted(ctx, pool, search, []any{which.Subscription, which.WaitsFor, which.After, which.Within.Microseconds(), limit, which.Except}, &ids, &last, nil)

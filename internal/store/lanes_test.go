@@ -39,12 +39,24 @@ const brokenRules = `
 	select 'a lane has no head, or several' from lanes where holders + heads <> 1 or (heads = 1 and first = 'waiting')
 	union all
 	select 'a delivery is due below the floor' from outbox.deliveries d, outbox.subscriptions s
-	where d.state = 'due' and d.suspicion < 2 and (d.due_at, d.message_id) < (s.due_from, s.due_from_id)`
+	where d.state = 'due' and d.rank is null and d.suspicion < 2 and (d.due_at, d.message_id) < (s.due_from, s.due_from_id)
+	union all
+	select 'a delivery is lined up wrongly, or before its head' from outbox.deliveries d left join outbox.tenants t on t.name = coalesce(d.tenant, '')
+	where d.rank is not null and (d.state = 'due' and d.suspicion < 2 and d.rank = -coalesce(d.priority, 0)
+		and (d.rank, d.due_at, d.message_id) >= (t.rank, t.due_at, t.message_id)) is not true
+	union all
+	select 'a tenant miscounts its runs'
+	from (select tenant as name, count(*) from outbox.deliveries, outbox.subscriptions where state = 'leased' and tenant <> '' and counts_tenants group by 1) truth
+	full join outbox.tenants t using (name) where coalesce(count, 0) <> coalesce(running, 0)
+	union all
+	select 'a tenant waits for nothing' from outbox.tenants where opens_at = 'infinity' and not paused and running = 0
+	union all
+	select 'the cursor has passed what leapt' from outbox.subscriptions where last_id >= any (ahead)`
 
 // raiseFloor puts the floor as high as first_due ever would.
 const raiseFloor = `
 	update outbox.subscriptions set due_until = now() + '1 hour', (due_from, due_from_id) = (
-		select due_at, message_id from outbox.deliveries where state = 'due' and suspicion < 2
+		select due_at, message_id from outbox.deliveries where state = 'due' and rank is null and suspicion < 2
 		union all select now(), 0 order by 1, 2 limit 1)`
 
 // laneModel runs real schedulers against the database, a step at a time.
@@ -54,6 +66,8 @@ type laneModel struct {
 	random *rand.Rand
 	store  *store.Store
 	sub    store.Subscription
+	// ruled adds tenants and priorities, and pauses and limits that come and go.
+	ruled bool
 
 	workers []*modelWorker
 	acked   map[int64]bool
@@ -75,8 +89,28 @@ func (m *laneModel) newWorker() *modelWorker {
 // publish uses long keys, which soon make a lease spill.
 func (m *laneModel) publish() {
 	key := strings.Repeat(strconv.Itoa(m.random.IntN(50))+".", 60*min(m.random.IntN(8), 1))
-	m.byKey[key] = append(m.byKey[key], testdb.Column[int64](m.db,
-		"insert into outbox.messages (topic, key, uuid, payload) select 't', $1, '', '' from generate_series(1, $2) returning id", key, 1+m.random.IntN(3))...)
+	var mark marks
+	if m.ruled {
+		mark = randomMarks(m.random)
+	}
+	m.byKey[key] = append(m.byKey[key], mark.publish(m.db, key, 1+m.random.IntN(3))...)
+}
+
+func (m *laneModel) changeRules() {
+	switch tenant := randomMarks(m.random).tenant; m.random.IntN(4) {
+	case 0:
+		m.db.Exec("select outbox.pause_tenant($1, $2, $3) where $2 <> ''", m.sub.ID, tenant, m.random.IntN(3) == 0)
+	case 1:
+		m.db.Exec("select outbox.override_limits($1, nullif($2, ''), jsonb_build_object('tenant_concurrency', $3::integer), null)", m.sub.ID, tenant, m.random.IntN(4))
+	default:
+		m.clearRules("false")
+	}
+}
+
+// clearRules lifts all limits, and the pauses of the tenants that meet a condition.
+func (m *laneModel) clearRules(resume string) {
+	m.db.Exec("select outbox.override_limits($1, name, null, '{tenant_concurrency}') from (select name from outbox.tenants union select null) t", m.sub.ID)
+	m.db.Exec("select outbox.pause_tenant($1, name, false) from outbox.tenants where "+resume, m.sub.ID)
 }
 
 func (m *laneModel) exchange(w *modelWorker, most int, replyLost bool) {
@@ -86,7 +120,7 @@ func (m *laneModel) exchange(w *modelWorker, most int, replyLost bool) {
 		Lease: w.lease, Claim: w.claim, Known: w.known, LeaseTime: time.Hour, Demand: w.held.Demand(), Results: w.held.Report(now),
 	}
 	x.Room = min(x.Room, most)
-	x.Admit, x.Hungry = 2*x.Room, false
+	x.Admit, x.Ahead, x.Hungry = 2*x.Room, 3, false
 	reply, err := m.store.Exchange(m.t.Context(), m.db.Pool, &m.sub, x)
 	require.NoError(m.t, err)
 	require.Empty(m.t, testdb.Column[string](m.db, brokenRules))
@@ -146,6 +180,8 @@ func (m *laneModel) step() {
 		*w = *m.newWorker()
 	case step < 2:
 		w.held.GiveBackAll()
+	case step < 4 && m.ruled:
+		m.changeRules()
 	case step < 10:
 		m.db.Exec(raiseFloor)
 	case step < 30:
@@ -159,7 +195,7 @@ func (m *laneModel) step() {
 
 func TestLanesAgainstAModel(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(4) {
+	for seed := range uint64(6) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			t.Parallel()
 			st, err := store.New("")
@@ -167,6 +203,7 @@ func TestLanesAgainstAModel(t *testing.T) {
 			m := &laneModel{
 				t: t, db: testdb.New(t), random: rand.New(rand.NewPCG(seed, 0)), store: st,
 				sub: store.Subscription{Group: "g", Pattern: "t", DeadBlocks: true}, acked: map[int64]bool{}, byKey: map[string][]int64{},
+				ruled: seed%2 == 1,
 			}
 			_, err = st.Subscribe(t.Context(), m.db.Pool, &m.sub, false)
 			require.NoError(t, err)
@@ -174,7 +211,8 @@ func TestLanesAgainstAModel(t *testing.T) {
 			for range 800 {
 				m.step()
 			}
-			require.Positive(t, m.spills)
+			require.True(t, m.spills > 0 || m.ruled)
+			m.clearRules("paused")
 
 			published := testdb.Value[int](m.db, "select count(*) from outbox.messages")
 			for rounds := 0; len(m.acked) < published || testdb.Value[bool](m.db, "select exists (table outbox.deliveries)"); rounds++ {

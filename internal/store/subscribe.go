@@ -15,6 +15,8 @@ type Subscription struct {
 	Pattern    string
 	Serial     bool
 	DeadBlocks bool
+	// Limits are the worker's, as limits.Declared encodes them.
+	Limits string
 	// Lifetime is how long a temporary subscription outlasts its worker's last exchange, or 0.
 	Lifetime time.Duration
 	// Reached is the highest id that the worker of a temporary one has received, or its start.
@@ -63,4 +65,10 @@ func (s *Store) Adopt(ctx context.Context, pool *pgxpool.Pool, subscription int3
 func Listen(ctx context.Context, conn *pgx.Conn, channel string) error {
 	_, err := conn.Exec(ctx, "listen "+pgx.Identifier{channel}.Sanitize())
 	return err
+}
+
+// DeclareLimits stores sub.Limits as those of all its workers, and reports whether they differ from the last.
+func (s *Store) DeclareLimits(ctx context.Context, pool *pgxpool.Pool, sub *Subscription) (changed bool, err error) {
+	err = s.Patiently(ctx, pool, `select @schema@.declare_limits($1::integer, $2::text::jsonb)`, []any{sub.ID, sub.Limits}, &changed)
+	return changed, err
 }

@@ -23,6 +23,8 @@ type Claimed struct {
 	Missing bool
 	// Withdrawn means that the job was cancelled or superseded, and must not start.
 	Withdrawn bool
+	// StartBy, if set, is when the start that a rate has allowed lapses.
+	StartBy time.Time
 }
 
 // Suspect reports whether the message must run apart from other suspects.

@@ -115,11 +115,7 @@ func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 	d.Message = msg
 
 	// From here on the message is the handler's: only its Ack and Nack are safe to use.
-	select {
-	case w.out <- msg:
-	case <-d.Context.Done():
-		return outcome{}
-	case <-w.ctx.Done():
+	if !w.handOut(d) {
 		return outcome{}
 	}
 	if limit := w.config.HandlerTimeout; limit > 0 {
@@ -148,6 +144,26 @@ func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 	default:
 		return w.fail(d, d.Judge(reason, policy.MaxAttempts, policy.Backoff))
 	}
+}
+
+// handOut reports whether the message was received while it could still start.
+func (w *Worker) handOut(d *handling.Delivery) bool {
+	var late <-chan time.Time
+	if !d.Row.StartBy.IsZero() {
+		left := time.Until(d.Row.StartBy)
+		if left <= 0 {
+			return false
+		}
+		late = time.After(left)
+	}
+	select {
+	case w.out <- d.Message:
+		return true
+	case <-late:
+	case <-d.Context.Done():
+	case <-w.ctx.Done():
+	}
+	return false
 }
 
 // awaitAck reports whether the message was acked. If not, it has been nacked.

@@ -39,10 +39,13 @@ func (w *Worker) prepare(now time.Time) *store.Exchange {
 	}
 	l.claim++
 	l.prompt = false
-	demand := w.demand()
+	demand, ahead := w.demand(), min(maxAdmit, t.portion.Most())
+	if w.Stopping() {
+		ahead = 0
+	}
 	return &store.Exchange{
 		Lease: l.id, Claim: l.claim, Known: l.known, LeaseTime: w.config.Lease, Notify: !w.config.NoNotify,
-		Admit: t.admit(now, demand.Room), Patient: t.patient(), Results: l.held.Report(now), Demand: demand,
+		Admit: t.admit(now, demand.Room), Ahead: ahead, Patient: t.patient(), Results: l.held.Report(now), Demand: demand,
 		Worker: processName(), Slow: w.slowRuns(now),
 	}
 }
@@ -141,10 +144,12 @@ func (w *Worker) apply(sent, now time.Time, reply *store.Reply) {
 	l.known, l.fetching, l.failing = l.claim, false, false
 	l.extend(sent, w.config.Lease)
 	l.held.Confirm(now, reply.Stalled)
-	l.held.Add(now, l.claim, reply.Claimed)
+	startBy := w.timing.startBy(sent, now, reply)
 	for i := range reply.Claimed {
+		reply.Claimed[i].StartBy = startBy
 		w.sub.Reached = max(w.sub.Reached, reply.Claimed[i].ID)
 	}
+	l.held.Add(now, l.claim, reply.Claimed)
 	switch {
 	case l.held.Empty():
 		l.restart()

@@ -94,7 +94,7 @@ func (w *Worker) nextExchange(now time.Time, room bool) time.Time {
 	if l.held.Settled() > 0 {
 		next = earlier(next, t.flushAt)
 	}
-	if l.unconfirmed() || l.prompt || (urgent && l.held.Settled() > 0) {
+	if l.unconfirmed() || l.prompt || t.behind || (urgent && l.held.Settled() > 0) {
 		next = now
 	}
 	return later(next, later(t.retryAt, t.sentAt.Add(l.held.Spacing())))

@@ -10,6 +10,9 @@ func (w *Worker) subscribeAgain(cause error) error {
 	ctx, cancel := context.WithTimeout(w.alive, w.exchangeTimeout())
 	defer cancel()
 	next, err := w.store.SubscribeTemporary(ctx, w.member.Pool(), *w.sub, &w.sub.Reached)
+	if err == nil {
+		_, err = w.store.DeclareLimits(ctx, w.member.Pool(), &next)
+	}
 	if err != nil {
 		return err
 	}

@@ -41,6 +41,10 @@ const (
 	// toleratedErrors is how many exchanges in a row may fail before the lease is left to run out.
 	toleratedErrors = patientAfter
 
+	// lagSamples is about how many exchanges make up the usual lag, and jitter is allowed on top of it.
+	lagSamples = 8
+	jitter     = 5 * time.Millisecond
+
 	firstErrorPause = 100 * time.Millisecond
 	maxErrorPause   = 5 * time.Second
 )
@@ -68,6 +72,10 @@ type timing struct {
 	timeouts int // since the last success
 	// idle means that nothing is held, and nothing has turned up since polls were quick.
 	idle bool
+	// behind means that the last exchange left more to rank.
+	behind bool
+	// lag is the usual time from sending an exchange to holding messages that a rate has allowed.
+	lag time.Duration
 	// revision is the subscription's, as of the last look.
 	revision int
 }
@@ -105,6 +113,7 @@ func (t *timing) failed(now time.Time) {
 
 func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.Reply) {
 	t.errors, t.timeouts, t.idle = 0, 0, false
+	t.behind = reply.Behind
 	t.portion.Grow()
 	t.sentAt, t.flushAt = sent, now.Add(linger)
 	t.renewAt = sent.Add(min(x.LeaseTime/renewals, longestSilence))
@@ -125,7 +134,7 @@ func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.
 	}
 	if len(reply.Claimed) > 0 {
 		t.pollGap = quickPoll
-	} else if x.Claim == 1 && x.Admit > 0 && !reply.More && t.pollGap >= t.pollInterval && t.rest(now, reply.NextDue) {
+	} else if x.Claim == 1 && x.Admit > 0 && !reply.More && !reply.Behind && t.pollGap >= t.pollInterval && t.rest(now, reply.NextDue) {
 		return
 	}
 	wait := min(t.pollGap, t.pollInterval)
@@ -139,6 +148,17 @@ func (t *timing) succeeded(sent, now time.Time, x *store.Exchange, reply *store.
 	if (reply.More || x.Admit == 0) && t.admitAt.Before(t.pollAt) {
 		t.pollAt = t.admitAt
 	}
+}
+
+// startBy is the time after which the messages of a reply must be given back, or zero. Runs that
+// start late, as after a freeze, would crowd those that a rate has allowed since. A worker that is
+// always late crowds none, and must still get work done.
+func (t *timing) startBy(sent, now time.Time, reply *store.Reply) time.Time {
+	if reply.StartWithin == 0 {
+		return time.Time{}
+	}
+	t.lag += (now.Sub(sent) - t.lag) / lagSamples
+	return sent.Add(max(reply.StartWithin, 2*t.lag+jitter))
 }
 
 // beat is the origin of idle polls. Those of a whole process fall together, so that one

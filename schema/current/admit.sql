@@ -23,8 +23,14 @@ begin
     if v_log.arrivals <> '{}' and @schema@.is_queue(s) then
         v_log.arrivals := @schema@.turn_away(s, v_log.arrivals);
     end if;
-    if v_log.arrivals <> '{}' then
+    if v_log.arrivals <> '{}' and w.room = 0 then
+        perform @schema@.park(s.id, s.last_position, v_log.arrivals, '{}', p_held);
+    elsif v_log.arrivals <> '{}' then
         v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
+        if v_offer.marked then
+            select * into v_offer.offers, v_offer.positions from @schema@.in_rank_order(v_offer.offers, v_offer.positions);
+            update @schema@.subscriptions set ranked = true where id = s.id and not ranked;
+        end if;
         v_leased := @schema@.lease(s.id, w, v_offer.offers, v_offer.positions);
         w := v_leased.w;
         ids := v_leased.ids;
@@ -46,10 +52,10 @@ end $$;
 
 -- runnable picks the arrivals that need not queue: those that are due, in a lane that is free
 -- or ends in this worker's hands, and up to w.run of each lane. It returns them with their
--- positions, and the lanes of all the arrivals.
+-- positions, the lanes of all the arrivals, and whether any is marked.
 create function @schema@.runnable(
     s @schema@.subscriptions, w @schema@.request, p_arrivals @schema@.arrival[], p_closed text[], p_spilled boolean,
-    out offers @schema@.arrival[], out positions bigint[], out lanes text[]
+    out offers @schema@.arrival[], out positions bigint[], out lanes text[], out marked boolean
 )
 language plpgsql as $$
 declare
@@ -58,9 +64,10 @@ declare
     v_latest  timestamptz;
     v_blocked text[];
 begin
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at)
-    into lanes, v_longest, v_latest
-    from (select lane, count(*) as messages, max(due_at) as due_at from unnest(p_arrivals) group by lane) by_lane;
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at),
+           sum(marks) > 0
+    into lanes, v_longest, v_latest, marked
+    from (select lane, count(*) as messages, max(due_at) as due_at, count(priority) as marks from unnest(p_arrivals) group by lane) by_lane;
 
     v_blocked := array(select unnest(lanes) intersect select unnest(p_closed));
     if lanes <> '{}' then
@@ -79,7 +86,7 @@ begin
         return;
     end if;
 
-    select array_agg(row(id, due_at, size, lane)::@schema@.arrival), array_agg(s.last_position + ordinality)
+    select array_agg(row(id, due_at, size, lane, tenant, priority)::@schema@.arrival), array_agg(s.last_position + ordinality)
     into offers, positions
     from (
         select * from (

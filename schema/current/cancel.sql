@@ -101,12 +101,17 @@ begin
     end if;
     select array_agg(ctid), array_agg(message_id), array_agg(message_id) filter (where outcome <> 'superseded') into v_rows, v_ids, v_stop
     from (
-        select ctid, * from @schema@.cancels c
-        where queue = s.pattern and not deferred and message_id <= s.last_id
-          and (select @schema@.admitted(s, m.id, m.xid) from @schema@.messages m where m.id = c.message_id) is not false
-        order by message_id
-        limit c_rows
-        for update skip locked) page;
+        select * from (
+            select ctid, * from @schema@.cancels where message_id = any (s.ahead) and queue = s.pattern and not deferred for update skip locked) leapt
+        union all
+        select * from (
+            select ctid, * from @schema@.cancels c
+            where queue = s.pattern and not deferred and message_id <= s.last_id
+              and (select @schema@.admitted(s, m.id, m.xid) from @schema@.messages m where m.id = c.message_id) is not false
+            order by message_id
+            limit c_rows
+            for update skip locked) passed
+        limit c_rows) page;
     if v_rows is null then
         return false;
     end if;
@@ -135,6 +140,11 @@ end $$;
 create function @schema@.has_requests(s @schema@.subscriptions) returns boolean
 language plpgsql stable as $$
 begin
+    if s.ahead is not null then
+        if exists (select from @schema@.cancels where message_id = any (s.ahead) and queue = s.pattern and not deferred) then
+            return true;
+        end if;
+    end if;
     return (
         select message_id from @schema@.cancels where queue = s.pattern and not deferred and message_id <= s.last_id order by message_id limit 1
     ) is not null;

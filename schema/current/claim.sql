@@ -1,5 +1,22 @@
 -- The fourth step of an exchange: deliveries that have been parked.
 
+-- followers lists, in order, up to p_most deliveries that can be leased with the first of their lane. One that
+-- has failed may well fail again, so it comes with none. p_pauses says whether a tenant may be paused.
+create function @schema@.followers(head @schema@.deliveries, p_most integer, p_now timestamptz, p_pauses boolean) returns setof @schema@.deliveries
+language sql stable as $$
+    select (f).*
+    from (
+        select f, bool_and((f).due_at <= p_now and (f).suspicion < 2 and not (p_pauses and @schema@.is_paused((f).subscription_id, (f).tenant)))
+            over (rows unbounded preceding) as unbroken
+        from (
+            select f from @schema@.deliveries f
+            where f.subscription_id = head.subscription_id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased' and f.position > head.position
+            order by f.position
+            limit p_most) behind
+    ) judged
+    where head.lane <> '' and head.failed_at is null and unbroken
+$$;
+
 -- claim leases due deliveries, each with a run of its followers. It returns them so that
 -- each lane is in order, with their lanes and what is left of the request.
 create function @schema@.claim(
@@ -18,7 +35,7 @@ declare
     v_leased record;
 begin
     if (v_first.due_at <= v_now) is not true and not (w.suspect and exists (
-        select from @schema@.deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now)
+        select from @schema@.deliveries d where subscription_id = s.id and @schema@.in_pile(d, 'apart') and due_at <= v_now)
     ) then
         ids := '{}';
         return;
@@ -26,50 +43,35 @@ begin
 
     -- Share the room among as many lanes as can run side by side.
     select count(*) into v_heads from (
-        select from @schema@.deliveries
-        where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+        select from @schema@.deliveries d
+        where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
           and (due_at, message_id) >= (v_first.due_at, v_first.id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
 
     -- The lateral join yields each lane in order.
-    select array_agg(row(message_id, due_at, size, lane)::@schema@.arrival), array_agg(attempts), array_agg(suspicion), array_agg(lane)
+    select array_agg(@schema@.offer_of(d)), array_agg((d).attempts), array_agg((d).suspicion), array_agg((d).lane)
     into v_offers, attempts, suspicions, lanes
     from (
-        select run.*
+        select run.d
         from (
             select * from (
-                select * from @schema@.deliveries
-                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
+                select d from @schema@.deliveries d
+                where subscription_id = s.id and @schema@.in_pile(d, 'apart') and due_at <= v_now and w.suspect
                 order by due_at, message_id
                 limit 1
                 for update skip locked) apart
             union all
             select * from (
-                select * from @schema@.deliveries
-                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                select d from @schema@.deliveries d
+                where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
                   and (due_at, message_id) >= (v_first.due_at, v_first.id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
         ) head
-        cross join lateral (
-            select head.message_id, head.due_at, head.lane, head.size, head.attempts, head.suspicion
-            union all
-            select message_id, due_at, lane, size, attempts, suspicion
-            from (
-                select *, bool_and(due_at <= v_now and suspicion < 2) over (rows unbounded preceding) as unbroken
-                from (
-                    select * from @schema@.deliveries f
-                    where f.subscription_id = s.id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
-                      and f.position > head.position
-                    order by f.position
-                    limit greatest(v_run - 1, 0)) behind
-            ) followers
-            -- A head that has failed may well fail again, so it comes without followers.
-            where head.lane <> '' and head.failed_at is null and unbroken
-        ) run
+        cross join lateral (select head.d union all select f from @schema@.followers(head.d, greatest(v_run - 1, 0), v_now, false) f) run
         limit w.room
     ) offered;
 

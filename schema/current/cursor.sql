@@ -10,14 +10,14 @@ language sql immutable parallel safe as $$ select case when serial then '*' else
 -- snapshot seen. A row below last_id that commits later is a straggler. While a
 -- large set of stragglers is paged, the cursor also covers those that are visible
 -- in target, up to (resume_xid, resume_id). Up to floor_id, transaction ids may
--- come from another cluster and are ignored.
+-- come from another cluster and are ignored. A few ids above last_id may have leapt ahead.
 create function @schema@.admitted(s @schema@.subscriptions, id bigint, xid xid8) returns boolean
 language sql immutable parallel safe as $$
-    select $2 <= s.last_id and (
+    select case when $2 > s.last_id then $2 = any (s.ahead) is true else
         $2 <= s.floor_id
         or pg_visible_in_snapshot($3, s.seen)
         or (s.target is not null and pg_visible_in_snapshot($3, s.target) and ($3, $2) <= (s.resume_xid, s.resume_id))
-    )
+    end
 $$;
 
 -- last_message_id is the highest id given out so far, committed or not.
@@ -95,6 +95,6 @@ language plpgsql as $$
 begin
     update @schema@.subscriptions
     set last_id = s.last_id, seen = s.seen, target = s.target, resume_xid = s.resume_xid, resume_id = s.resume_id,
-        epoch = s.epoch, floor_id = s.floor_id, moved_at = s.moved_at, last_position = s.last_position
+        epoch = s.epoch, floor_id = s.floor_id, moved_at = s.moved_at, last_position = s.last_position, ahead = s.ahead
     where id = s.id;
 end $$;

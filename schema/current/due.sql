@@ -5,23 +5,59 @@
 -- deliveries is due. Whoever makes one due in the past must call lower_floor. The floor lasts
 -- for a minute and is then found anew, so a clock that steps back only delays a delivery.
 
+-- in_pile is true of the due deliveries that are not lined up and are 'plain', 'marked', or must run 'apart'.
+-- The planner inlines it, as a condition on the index deliveries_due. The floor is that of the first two.
+create function @schema@.in_pile(d @schema@.deliveries, pile text) returns boolean
+language sql immutable parallel safe as $$
+    select d.state = 'due' and d.rank is null
+        and case when d.suspicion >= 2 then 2 when d.priority is null then 0 else 1 end = case pile when 'plain' then 0 when 'marked' then 1 when 'apart' then 2 end
+$$;
+
+create function @schema@.in_piles(d @schema@.deliveries) returns boolean
+language sql immutable parallel safe as $$
+    select d.state = 'due' and d.rank is null and case when d.suspicion >= 2 then 2 when d.priority is null then 0 else 1 end in (0, 1, 2)
+$$;
+
+-- pile_head is the earliest due time in a pile, from a place on.
+create function @schema@.pile_head(p_subscription integer, p_pile text, p_due_at timestamptz, p_id bigint) returns timestamptz
+language plpgsql stable as $$
+begin
+    return (
+        select due_at from @schema@.deliveries d
+        where subscription_id = p_subscription and @schema@.in_pile(d, p_pile) and (due_at, message_id) >= (p_due_at, p_id)
+        order by due_at limit 1);
+end $$;
+
 -- next_due is when a worker could next take something that is already admitted: the earliest
 -- due time, or the expiry of another worker's lease or of the floor. A job to withdraw is due at once.
 create function @schema@.next_due(p_subscription integer, p_lease bigint, p_suspect boolean) returns timestamptz
 language plpgsql stable as $$
+declare
+    s      @schema@.subscriptions;
+    v_next timestamptz;
+    v_take timestamptz;
 begin
-    return (
-        select least(
-            s.due_until,
-            case when @schema@.is_queue(s) and @schema@.has_requests(s) then now() end,
-            (select due_at from @schema@.deliveries
-             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
-             order by due_at limit 1),
-            (select due_at from @schema@.deliveries
-             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
-            (select min(expires_at) from @schema@.leases where subscription_id = s.id and id <> p_lease))
-        from @schema@.subscriptions s
-        where s.id = p_subscription);
+    select * into s from @schema@.subscriptions where id = p_subscription;
+    select least(s.due_until, case when @schema@.is_queue(s) and @schema@.has_requests(s) then now() end, min(expires_at)) into v_next
+    from @schema@.leases where subscription_id = s.id and id <> p_lease;
+    v_take := @schema@.pile_head(s.id, 'plain', s.due_from, s.due_from_id);
+    if s.ranked is not true then
+        return least(v_next, v_take, case when p_suspect then @schema@.pile_head(s.id, 'apart', '-infinity', 0) end);
+    end if;
+
+    -- These are lined up, or let in, whether or not a limit then allows a start.
+    v_next := least(v_next, @schema@.pile_head(s.id, 'marked', s.due_from, s.due_from_id), (
+        select opens_at from @schema@.tenants where subscription_id = s.id and opens_at < 'infinity' order by opens_at limit 1));
+    if @schema@.places_left(s, null) <= 0 then
+        return v_next;
+    end if;
+    if s.turns is not null then
+        v_take := now();
+    else
+        v_take := least(v_take, (select due_at from @schema@.first_suspect(s.id) where p_suspect), (
+            select now() from @schema@.tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, name limit 1));
+    end if;
+    return least(v_next, case when v_take < s.opens_at then s.opens_at else v_take end);
 end $$;
 
 -- first_due finds the place of a subscription's first due delivery, and keeps the floor. It
@@ -40,8 +76,12 @@ begin
     elsif s.due_until is not null then
         select f.due_from, f.due_from_id into s.due_from, s.due_from_id from @schema@.subscriptions f where f.id = s.id;
     end if;
-    select d.due_at, d.message_id into due_at, id from @schema@.deliveries d
-    where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) is false and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+    select d.due_at, d.message_id into due_at, id
+    from unnest('{plain,marked}'::text[]) pile cross join lateral (
+        select d.due_at, d.message_id from @schema@.deliveries d
+        where d.subscription_id = s.id and @schema@.in_pile(d, pile) and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+        order by d.due_at, d.message_id
+        limit 1) d
     order by d.due_at, d.message_id
     limit 1;
 

@@ -29,6 +29,7 @@ create function @schema@.exchange(
     p_worker text default null,
     -- Its runs that have lasted for some seconds: how many, and the oldest with their ages.
     p_slow integer default 0, p_slow_ids bigint[] default null, p_slow_us bigint[] default null,
+    p_ahead integer default 1000, -- messages to read from the log in order to rank them, even with no room
     out status text,     -- ok, paused, yielded, or lost: the lease is gone and nothing was done
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
@@ -37,6 +38,8 @@ create function @schema@.exchange(
     out more boolean,    -- the log has more to admit
     out contended boolean, -- most of what was admitted had to queue behind held lanes
     out wait_us bigint,  -- until next_due()
+    out behind boolean,  -- call again at once, even with no room: see gather
+    out start_within_us bigint, -- from the start of the statement. A rate forbids starting ids later
     out new_pattern text -- if that is not p_pattern, the subscription is paused for this worker
 )
 language plpgsql
@@ -57,12 +60,15 @@ declare
     v_settled record;
     v_claimed record;
     v_new     record;
+    v_sight   record;
+    v_ranks   boolean := false;
 begin
     ids := '{}';
     bytes := 0;
     stalled := '{}';
     more := false;
     contended := false;
+    behind := false;
 
     if p_claim = 1 and p_keep_alive is null then
         v_looked := @schema@.look(p_subscription, p_serial, p_dead_blocks, p_pattern, w);
@@ -115,7 +121,8 @@ begin
         stalled := v_settled.stalled;
         p_lanes := p_lanes || v_settled.stalled_lanes;
         p_full_lanes := p_full_lanes || v_settled.stalled_lanes;
-        if p_given_back <> '{}' and p_notify then
+        -- Under a limit, others wait for the places that this worker does not want again.
+        if p_notify and (p_given_back <> '{}' or (s.in_force is not null and v_moved > 0 and w.room = 0)) then
             perform @schema@.wake(s.pattern);
         end if;
     end if;
@@ -127,12 +134,29 @@ begin
         more := @schema@.withdraw(s, v_theirs || p_lanes);
     end if;
 
+    if not s.paused and not more and (w.room > 0 or p_ahead > 0) then
+        v_sight := @schema@.foresee(s, w);
+        v_ranks := v_sight.ranks;
+    end if;
+
     status := 'ok';
     if s.paused then
         status := 'paused';
         more := false;
     elsif more then
         null; -- what is due may be withdrawn
+    elsif v_ranks then
+        -- All the workers read ahead, and each waits for the pages of the others.
+        v_claimed := @schema@.serve(
+            s, w, v_mine, v_sight.marked, v_sight.hidden, (p_ahead + cardinality(v_others)) / (1 + cardinality(v_others) / 2), v_theirs || p_lanes);
+        w := v_claimed.w;
+        ids := v_claimed.ids;
+        attempts := v_claimed.attempts;
+        suspicions := v_claimed.suspicions;
+        v_lanes := v_lanes || v_claimed.lanes;
+        more := v_claimed.more;
+        behind := v_claimed.behind;
+        start_within_us := date_part('epoch', v_claimed.start_by - statement_timestamp()) * 1e6;
     elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
@@ -150,8 +174,8 @@ begin
             more := v_new.more;
             contended := v_new.contended;
         end if;
-        bytes := p_bytes - w.bytes;
     end if;
+    bytes := p_bytes - w.bytes;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
         if v_mine.id is null then
@@ -166,12 +190,14 @@ begin
             v_mine.slow_since := array(select statement_timestamp() - us * interval '1 microsecond' from unnest(p_slow_us) us);
         end if;
         v_mine.expires_at := clock_timestamp() + p_lease_time;
-        if p_hungry and ids <> '{}' then
+        if p_hungry and ids <> '{}' and not v_ranks then
             v_mine.hungry_until := clock_timestamp() + c_hungry_for;
         end if;
         perform @schema@.store_lease(v_mine, p_lanes, ids, v_lanes, v_moved + cardinality(ids));
     elsif v_mine.id is not null then
         delete from @schema@.leases where subscription_id = s.id and id = p_lease;
     end if;
-    wait_us := date_part('epoch', @schema@.next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
+    if s.in_force is null or @schema@.lease_size(v_mine) + cardinality(ids) < w.slots then
+        wait_us := date_part('epoch', @schema@.next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
+    end if;
 end $$;

@@ -1,6 +1,8 @@
--- The one way into a lease, and the one way in which a delivery is finished. A rule on what
--- may run belongs in the first, and a record of how a delivery ended in the second. Both
--- need the subscription's lock.
+-- The one way into a lease, and the one way in which a delivery is finished. Both need the
+-- subscription's lock.
+
+create function @schema@.offer_of(d @schema@.deliveries) returns @schema@.arrival
+language sql immutable as $$ select row(d.message_id, d.due_at, d.size, d.lane, d.tenant, d.priority)::@schema@.arrival $$;
 
 -- lease takes as many of the offers as the request has room for, from the first on, so what
 -- it takes of a lane is always its beginning. It returns their ids, and what is left of
@@ -24,11 +26,11 @@ begin
     end if;
 
     if p_positions is null then
-        update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim
+        update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
         where message_id = any (ids) and subscription_id = p_subscription;
     else
-        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state, lease_id, claim)
-        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, 'leased', w.lease, w.claim
+        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, lease_id, claim)
+        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, o.tenant, o.priority, 'leased', w.lease, w.claim
         from unnest(p_offers[:cardinality(ids)]) with ordinality o;
     end if;
     w.room := w.room - cardinality(ids);

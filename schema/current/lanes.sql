@@ -56,21 +56,25 @@ create function @schema@.promote(p_subscription integer, p_lanes text[], p_held 
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
 declare
+    v_now    timestamptz := clock_timestamp();
     v_due_at timestamptz;
     v_id     bigint;
+    v_lined  @schema@.arrival[];
 begin
     with promoted as (
         update @schema@.deliveries
-        set state = 'due'
+        set state = 'due', rank = case when suspicion < 2 then @schema@.rank_of(priority, due_at, v_now) end
         where subscription_id = p_subscription and message_id = any (array(
             select head.message_id
             from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
             cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
             where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0)))
-        returning due_at, message_id
+        returning due_at, message_id, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
     )
-    select min(due_at), min(message_id) into v_due_at, v_id from promoted;
-    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
+    select min(due_at) filter (where rank is null), min(message_id), array_agg(offer) filter (where rank is not null)
+    into v_due_at, v_id, v_lined
+    from promoted;
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id), @schema@.note_lined(p_subscription, v_lined);
 end $$;
 
 -- parked_state is the state in which a delivery leaves a lease or enters unleased.
@@ -87,21 +91,29 @@ create function @schema@.park(
 ) returns text[]
 language plpgsql as $$
 declare
+    v_now    timestamptz := clock_timestamp();
     v_lanes  text[];
     v_due_at timestamptz;
     v_id     bigint;
+    v_marked boolean;
+    v_lined  @schema@.arrival[];
 begin
     with parked as (
-        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state)
-        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, @schema@.parked_state(a.lane)
+        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
+        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, a.tenant, a.priority, @schema@.parked_state(a.lane),
+               case when a.lane = '' then @schema@.rank_of(a.priority, a.due_at, v_now) end
         from unnest(p_arrivals) with ordinality a
         where a.id not in (select unnest(p_leased))
-        returning lane, due_at, message_id
+        returning lane, due_at, message_id, priority, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
     )
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = ''), min(message_id)
-    into v_lanes, v_due_at, v_id
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = '' and rank is null), min(message_id),
+           count(priority) > 0, array_agg(offer) filter (where rank is not null)
+    into v_lanes, v_due_at, v_id, v_marked, v_lined
     from parked;
-    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id), @schema@.note_lined(p_subscription, v_lined);
+    if v_marked then
+        update @schema@.subscriptions set ranked = true where id = p_subscription and not ranked;
+    end if;
     if v_lanes <> '{}' then
         perform @schema@.promote(p_subscription, v_lanes, coalesce(p_held, @schema@.held_lanes(p_subscription)));
     end if;

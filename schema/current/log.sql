@@ -4,7 +4,7 @@
 create function @schema@.arrival_of(m @schema@.messages, serial boolean) returns @schema@.arrival
 language sql stable as $$
     select row(m.id, coalesce(m.due_at, m.published_at), octet_length(m.payload) + coalesce(pg_column_size(m.metadata), 0),
-               @schema@.lane_of(serial, m.key))::@schema@.arrival
+               @schema@.lane_of(serial, m.key), @schema@.tenant_of(m.metadata), @schema@.priority_of(m.metadata))::@schema@.arrival
 $$;
 
 -- read_log returns the subscription's next messages and its cursor after them.
@@ -55,6 +55,10 @@ begin
     end if;
 
     v_fresh := @schema@.read_ahead(s, p_high, p_limit);
+    if s.ahead is not null then
+        v_fresh.arrivals := array(select a from unnest(v_fresh.arrivals) a where a.id not in (select unnest(s.ahead)));
+        moved.ahead := (select array_agg(id) from unnest(s.ahead) id where id > v_fresh.upto);
+    end if;
     arrivals := arrivals || v_fresh.arrivals;
     moved.last_id := v_fresh.upto;
     progress := v_late.found > 0 or moved.last_id > s.last_id;

@@ -84,6 +84,7 @@ begin
         return;
     end if;
     perform @schema@.restore_holdings(s.id);
+    perform @schema@.restore_tenants(s);
     select pg_current_snapshot(), array(
         select @schema@.arrival_of(m, s.serial)
         from @schema@.messages m

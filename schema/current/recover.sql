@@ -29,6 +29,7 @@ create function @schema@.take_over(l @schema@.leases) returns void
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = on set jit = off as $$
 declare
     c_error constant text := 'lease expired: the worker crashed, froze or lost the database while it held this message';
+    s       @schema@.subscriptions;
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
@@ -58,6 +59,8 @@ begin
         select message_id from @schema@.deliveries
         where message_id = any (v_free) and subscription_id = l.subscription_id and (lane = '' or lane <> all (v_busy)));
 
+    select * into s from @schema@.subscriptions where id = l.subscription_id;
+    perform @schema@.free_places(s, l.id, v_free);
     -- A committed delivery is done, and so is everything before it in its lane.
     perform @schema@.finish(l.subscription_id, l.id, l.worker, array(
         select message_id
@@ -82,7 +85,7 @@ begin
     perform @schema@.note_failures(l.subscription_id, array(
         select row(message_id, failed_at, 'crashed', attempts, l.worker, c_error)::@schema@.entry
         from @schema@.deliveries where message_id = any (v_free) and subscription_id = l.subscription_id));
-    perform @schema@.reopen(s.pattern, @schema@.ranges_of(v_free)) from @schema@.subscriptions s where s.id = l.subscription_id and @schema@.is_queue(s);
+    perform @schema@.reopen(s.pattern, @schema@.ranges_of(v_free)) where @schema@.is_queue(s);
 
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
@@ -99,18 +102,16 @@ begin
 end $$;
 
 -- forget_claims parks what was leased by exchanges whose replies never arrived, and returns it.
-create function @schema@.forget_claims(l @schema@.leases, p_known bigint) returns bigint[]
+create function @schema@.forget_claims(s @schema@.subscriptions, l @schema@.leases, p_known bigint) returns bigint[]
 language plpgsql as $$
 declare
     v_ids bigint[] := @schema@.leased_ids(l);
 begin
-    with forgotten as (
-        update @schema@.deliveries
-        set state = @schema@.parked_state(lane), lease_id = null, claim = null
-        where message_id = any (v_ids) and subscription_id = l.subscription_id and lease_id = l.id and claim > p_known
-        returning message_id
-    )
-    select array(select message_id from forgotten) into v_ids;
-    perform @schema@.note_due(l.subscription_id, v_ids);
+    v_ids := array(
+        select message_id from @schema@.deliveries where message_id = any (v_ids) and subscription_id = s.id and lease_id = l.id and claim > p_known);
+    perform @schema@.free_places(s, l.id, v_ids);
+    update @schema@.deliveries set state = @schema@.parked_state(lane), lease_id = null, claim = null
+    where message_id = any (v_ids) and subscription_id = s.id;
+    perform @schema@.note_due(s.id, v_ids);
     return v_ids;
 end $$;

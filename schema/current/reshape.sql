@@ -83,7 +83,7 @@ begin
     when 'relane' then
         -- Positions count through the whole subscription, so lanes that merge or split keep their order.
         update @schema@.deliveries d
-        set (lane, state) = (
+        set rank = null, (lane, state) = (
             select lane, case when d.state = 'dead' then d.state else @schema@.parked_state(lane) end
             from coalesce(@schema@.lane_of(s.serial, (select key from @schema@.messages where id = d.message_id)), '') lane)
         where message_id = any (v_ids) and subscription_id = s.id and (state <> 'dead' or lane <> '');
@@ -156,6 +156,7 @@ begin
     if (@schema@.carry_on(s)).steps <> '{}' then
         return null;
     end if;
+    perform @schema@.forget_tenants(s);
     delete from @schema@.subscriptions where id = s.id;
     return true;
 end $$;
@@ -177,7 +178,10 @@ begin
     if not @schema@.vacate(s.id) then
         return null;
     elsif s.reshape is null then
-        update @schema@.subscriptions set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1) where id = s.id;
+        update @schema@.subscriptions
+        set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1),
+            ahead = (select array_agg(leapt) from unnest(ahead) leapt where leapt < p_first)
+        where id = s.id;
         s.reshape := @schema@.plan_reshape(case when p_consumer is null then '{forget,retell}' else '{forget,retell,inbox}' end::text[], p_first - 1)
             || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
     end if;

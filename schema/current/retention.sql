@@ -26,7 +26,7 @@ begin
         left join readers r on r.topic = m.topic
         left join @schema@.heard(array(select distinct topic from aged), p_after, p_upto) h on h.topic = m.topic
         where (
-            select bool_and(@schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
+            select bool_and(m.id <= s.last_id and @schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
                 and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed
                     or m.id in (select message_id from @schema@.cancels where message_id > p_after and message_id <= p_upto and not spare))
             from unnest(r.subscriptions) s)

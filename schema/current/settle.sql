@@ -22,7 +22,11 @@ begin
         settled := settled + p_ack_runs[i + 1] - p_ack_runs[i] + 1;
     end loop;
     if l.claim > p_known then
-        v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(l, p_known));
+        v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(s, l, p_known));
+    end if;
+    if s.counts_tenants then
+        perform @schema@.free_places(s, l.id, p_acks || array(
+            select generate_series(p_ack_runs[i], p_ack_runs[i + 1]) from generate_series(1, cardinality(p_ack_runs), 2) i));
     end if;
     perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
@@ -73,6 +77,7 @@ begin
     where message_id = any (array(select unnest(p_ids) except select unnest(v_locked)))
       and subscription_id = s.id and lease_id = l.id;
 
+    perform @schema@.free_places(s, l.id, v_locked);
     -- A commit whose reply was lost looked like a failure to the worker.
     perform @schema@.finish(s.id, l.id, l.worker, array(
         select message_id from @schema@.deliveries where message_id = any (v_locked) and subscription_id = s.id and committed));

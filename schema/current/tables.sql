@@ -41,6 +41,9 @@ create table @schema@.messages (
 -- plan made while the log was tiny could scan all of it to find an id.
 create index messages_by_xid on @schema@.messages (xid, id) where xid <> '0';
 
+-- Finds the few urgent messages in a long backlog: see marks.sql.
+create index messages_marked on @schema@.messages (topic, id) where metadata ?| '{_outbox_tenant,_outbox_priority}';
+
 -- A consumer group's interest in a topic or pattern, and its cursor in the log.
 -- Every write to a subscription's deliveries and leases holds this row's lock,
 -- except for a worker's own marks on a delivery that it runs (see commit_delivery and
@@ -85,6 +88,18 @@ create table @schema@.subscriptions (
     failed_runs    bigint not null default 0,
     -- When an operator last let work go on that had long been due. A worker that polls may take a while to notice.
     resumed_at     timestamptz,
+    -- It has had a marked message, a limit or a paused tenant. Until then nothing reads the table tenants.
+    ranked         boolean not null default false,
+    turns          jsonb,    -- see turns.sql
+    ahead          bigint[], -- the ids above the cursor that have been admitted: see leap
+    -- See rules.sql. in_force is NULL if nothing is limited.
+    limits         jsonb,
+    overrides      jsonb,
+    in_force       jsonb,
+    counts_tenants boolean not null default false, -- whether tenants.running is kept
+    -- The rate's state, and until when the last start used it up: see rates.sql.
+    started_at     timestamptz,
+    opens_at       timestamptz,
     unique (consumer_group, pattern)
 ) with (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
@@ -188,18 +203,47 @@ create table @schema@.deliveries (
     unproven        integer,
     -- The job was cancelled while it was leased, and can no longer succeed. Otherwise NULL.
     cancelled       boolean,
+    -- Both are NULL unless the message is marked: see marks.sql.
+    tenant          text collate "C",
+    priority        smallint,
+    -- While it is due and lined up, the negative of its priority: see lines.sql. Otherwise NULL.
+    rank            smallint,
     primary key (message_id, subscription_id)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_cost_delay = 1);
 
 -- Leased rows are in none of these, so a message that is leased on admission and
 -- then acked writes only the primary key. Their predicates also leave each query
 -- one index to choose, however stale the statistics are.
--- Query the suspicion with IS TRUE or IS FALSE: the planner rewrites "= false" into
--- a form that does not match the index.
-create index deliveries_due on @schema@.deliveries (subscription_id, (suspicion >= 2), due_at, message_id)
-    where state = 'due';
+-- Query the first through in_pile or in_piles.
+create index deliveries_due on @schema@.deliveries (
+    subscription_id, (case when suspicion >= 2 then 2 when priority is null then 0 else 1 end), due_at, message_id
+) where state = 'due' and rank is null;
+create index deliveries_lined on @schema@.deliveries (subscription_id, coalesce(tenant, ''), rank, due_at, message_id)
+    where rank is not null;
 create index deliveries_by_lane on @schema@.deliveries (subscription_id, lane, position)
     where state <> 'leased' and lane <> '';
+
+-- A tenant of a subscription, for as long as it has deliveries lined up, runs under a limit, a rate to
+-- wait out, a pause or limits of its own. '' stands for the messages that have none.
+create table @schema@.tenants (
+    subscription_id integer not null,
+    running         integer not null default 0,
+    -- Its head: nothing that it has lined up comes before this. NULL: it has nothing.
+    due_at          timestamptz,
+    message_id      bigint,
+    rank            smallint,
+    paused          boolean not null default false,
+    started_at      timestamptz, -- see rates.sql
+    -- NULL if it may start a run. Infinity if it is paused or has no place free.
+    opens_at        timestamptz,
+    name            text collate "C" not null,
+    limits          jsonb,
+    primary key (subscription_id, name)
+) with (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
+
+create index tenants_in_turn on @schema@.tenants (subscription_id, rank, name) where rank is not null and opens_at is null;
+create index tenants_opening on @schema@.tenants (subscription_id, opens_at) where opens_at < 'infinity';
+create index tenants_ruled on @schema@.tenants (subscription_id, name) where paused or limits is not null;
 
 -- A delivery's failed attempts, what operators did to it, and how it ended: see history.sql.
 create table @schema@.history (

@@ -47,8 +47,9 @@ begin
     -- After a crash, nobody has listened to what lies beyond the cursor.
     v_upto := case when s.expires_at > now() then @schema@.last_message_id() else s.last_id end;
     v_page := array(
-        (select message_id from @schema@.deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) in (false, true)
-         order by suspicion >= 2, due_at limit c_rows)
+        (select message_id from @schema@.deliveries d where subscription_id = s.id and @schema@.in_piles(d) limit c_rows)
+        union all
+        (select message_id from @schema@.deliveries where subscription_id = s.id and rank is not null order by coalesce(tenant, ''), rank limit c_rows)
         union all
         (select message_id from @schema@.deliveries where subscription_id = s.id and state <> 'leased' and lane <> ''
          order by lane, position limit c_rows));
@@ -66,6 +67,7 @@ begin
         return false;
     end if;
 
+    perform @schema@.forget_tenants(s);
     delete from @schema@.subscriptions where id = s.id;
     insert into @schema@.listened as old (pattern, hour, after_id, upto_id, noted_at)
     select s.pattern, floor(date_part('epoch', now()) / 3600), s.after_id, v_upto, now()

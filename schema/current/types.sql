@@ -1,5 +1,5 @@
 -- A message on its way into a subscription, or into a lease.
-create type @schema@.arrival as (id bigint, due_at timestamptz, size integer, lane text collate "C");
+create type @schema@.arrival as (id bigint, due_at timestamptz, size integer, lane text collate "C", tenant text collate "C", priority smallint);
 
 -- What a worker asks for in one exchange. The steps lower it as they fill it.
 create type @schema@.request as (

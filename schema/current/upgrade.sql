@@ -73,8 +73,9 @@ language sql stable as $$
     from (values
         (1, 'messages_by_bucket_key', $i$((id >> 15), key, id) where key <> ''$i$),
         (2, 'messages_by_bucket_uuid', $i$((id >> 15), hashtext(uuid)) where uuid <> ''$i$),
-        (3, 'messages_by_key', null),
-        (4, 'messages_by_uuid', null)
+        (3, 'messages_marked', $i$(topic, id) where metadata ?| '{_outbox_tenant,_outbox_priority}'$i$),
+        (4, 'messages_by_key', null),
+        (5, 'messages_by_uuid', null)
     ) wanted (place, name, definition)
     left join pg_index i on i.indexrelid = (select oid from pg_class where relnamespace = '@schema@'::regnamespace and relname = wanted.name)
     cross join concat(case when p_concurrently then 'concurrently' end) how

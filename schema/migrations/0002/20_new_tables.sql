@@ -21,6 +21,28 @@ create table @schema@.listened (
 create index listened_wildcards on @schema@.listened (after_id) where strpos(pattern, '*') > 0;
 create index listened_by_age on @schema@.listened (noted_at);
 
+-- A tenant of a subscription, for as long as it has deliveries lined up, runs under a limit, a rate to
+-- wait out, a pause or limits of its own. '' stands for the messages that have none.
+create table @schema@.tenants (
+    subscription_id integer not null,
+    running         integer not null default 0,
+    -- Its head: nothing that it has lined up comes before this. NULL: it has nothing.
+    due_at          timestamptz,
+    message_id      bigint,
+    rank            smallint,
+    paused          boolean not null default false,
+    started_at      timestamptz, -- see rates.sql
+    -- NULL if it may start a run. Infinity if it is paused or has no place free.
+    opens_at        timestamptz,
+    name            text collate "C" not null,
+    limits          jsonb,
+    primary key (subscription_id, name)
+) with (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
+
+create index tenants_in_turn on @schema@.tenants (subscription_id, rank, name) where rank is not null and opens_at is null;
+create index tenants_opening on @schema@.tenants (subscription_id, opens_at) where opens_at < 'infinity';
+create index tenants_ruled on @schema@.tenants (subscription_id, name) where paused or limits is not null;
+
 -- A delivery's failed attempts, what operators did to it, and how it ended: see history.sql.
 create table @schema@.history (
     message_id      bigint not null,
@@ -73,7 +95,7 @@ begin
         select a.privilege_type, heir.tables, case when a.grantee = 0 then 'public' else a.grantee::regrole::text end as grantee
         from (values
             ('leases', '@schema@.holds, @schema@.listened, @schema@.reports'),
-            ('deliveries', '@schema@.history, @schema@.cancels')
+            ('deliveries', '@schema@.history, @schema@.cancels, @schema@.tenants')
         ) heir (earlier, tables), pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
         where c.relnamespace = '@schema@'::regnamespace and c.relname = heir.earlier
     loop

@@ -34,8 +34,14 @@ begin
     if v_log.arrivals <> '{}' and @schema@.is_queue(s) then
         v_log.arrivals := @schema@.turn_away(s, v_log.arrivals);
     end if;
-    if v_log.arrivals <> '{}' then
+    if v_log.arrivals <> '{}' and w.room = 0 then
+        perform @schema@.park(s.id, s.last_position, v_log.arrivals, '{}', p_held);
+    elsif v_log.arrivals <> '{}' then
         v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
+        if v_offer.marked then
+            select * into v_offer.offers, v_offer.positions from @schema@.in_rank_order(v_offer.offers, v_offer.positions);
+            update @schema@.subscriptions set ranked = true where id = s.id and not ranked;
+        end if;
         v_leased := @schema@.lease(s.id, w, v_offer.offers, v_offer.positions);
         w := v_leased.w;
         ids := v_leased.ids;
@@ -85,6 +91,18 @@ begin
     return v_log.progress;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.admitted(s @schema@.subscriptions, id bigint, xid xid8)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE PARALLEL SAFE
+AS $$
+    select case when $2 > s.last_id then $2 = any (s.ahead) is true else
+        $2 <= s.floor_id
+        or pg_visible_in_snapshot($3, s.seen)
+        or (s.target is not null and pg_visible_in_snapshot($3, s.target) and ($3, $2) <= (s.resume_xid, s.resume_id))
+    end
+$$;
+
 CREATE OR REPLACE FUNCTION @schema@.adopt_cursor(p_subscription integer)
  RETURNS void
  LANGUAGE plpgsql
@@ -101,6 +119,7 @@ begin
         return;
     end if;
     perform @schema@.restore_holdings(s.id);
+    perform @schema@.restore_tenants(s);
     select pg_current_snapshot(), array(
         select @schema@.arrival_of(m, s.serial)
         from @schema@.messages m
@@ -120,6 +139,18 @@ begin
     s.resume_id := null;
     s.moved_at := clock_timestamp();
     perform @schema@.save_cursor(s);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.after_starts(rate jsonb, started_at timestamp with time zone, now timestamp with time zone, starts integer)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ IMMUTABLE
+AS $$
+begin
+    if starts = 0 and @schema@.gap_us(rate) is not null then
+        return started_at;
+    end if;
+    return @schema@.next_start(rate, started_at, now) + @schema@.microseconds((starts - 1) * @schema@.gap_us(rate));
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.any_request(p_ids bigint[])
@@ -192,6 +223,15 @@ CREATE OR REPLACE FUNCTION @schema@.append_unique(p_topic text, p_uuids text[], 
  RETURNS text[]
  LANGUAGE plpgsql
 AS $$ begin return @schema@.append_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, null, null); end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.arrival_of(m @schema@.messages, serial boolean)
+ RETURNS @schema@.arrival
+ LANGUAGE sql
+ STABLE
+AS $$
+    select row(m.id, coalesce(m.due_at, m.published_at), octet_length(m.payload) + coalesce(pg_column_size(m.metadata), 0),
+               @schema@.lane_of(serial, m.key), @schema@.tenant_of(m.metadata), @schema@.priority_of(m.metadata))::@schema@.arrival
+$$;
 
 CREATE OR REPLACE FUNCTION @schema@.ask_to_end(p_ids bigint[], p_outcome text, p_by text)
  RETURNS text[]
@@ -407,7 +447,7 @@ declare
     v_leased record;
 begin
     if (v_first.due_at <= v_now) is not true and not (w.suspect and exists (
-        select from @schema@.deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now)
+        select from @schema@.deliveries d where subscription_id = s.id and @schema@.in_pile(d, 'apart') and due_at <= v_now)
     ) then
         ids := '{}';
         return;
@@ -415,50 +455,35 @@ begin
 
     -- Share the room among as many lanes as can run side by side.
     select count(*) into v_heads from (
-        select from @schema@.deliveries
-        where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+        select from @schema@.deliveries d
+        where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
           and (due_at, message_id) >= (v_first.due_at, v_first.id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
 
     -- The lateral join yields each lane in order.
-    select array_agg(row(message_id, due_at, size, lane)::@schema@.arrival), array_agg(attempts), array_agg(suspicion), array_agg(lane)
+    select array_agg(@schema@.offer_of(d)), array_agg((d).attempts), array_agg((d).suspicion), array_agg((d).lane)
     into v_offers, attempts, suspicions, lanes
     from (
-        select run.*
+        select run.d
         from (
             select * from (
-                select * from @schema@.deliveries
-                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
+                select d from @schema@.deliveries d
+                where subscription_id = s.id and @schema@.in_pile(d, 'apart') and due_at <= v_now and w.suspect
                 order by due_at, message_id
                 limit 1
                 for update skip locked) apart
             union all
             select * from (
-                select * from @schema@.deliveries
-                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                select d from @schema@.deliveries d
+                where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
                   and (due_at, message_id) >= (v_first.due_at, v_first.id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
         ) head
-        cross join lateral (
-            select head.message_id, head.due_at, head.lane, head.size, head.attempts, head.suspicion
-            union all
-            select message_id, due_at, lane, size, attempts, suspicion
-            from (
-                select *, bool_and(due_at <= v_now and suspicion < 2) over (rows unbounded preceding) as unbroken
-                from (
-                    select * from @schema@.deliveries f
-                    where f.subscription_id = s.id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
-                      and f.position > head.position
-                    order by f.position
-                    limit greatest(v_run - 1, 0)) behind
-            ) followers
-            -- A head that has failed may well fail again, so it comes without followers.
-            where head.lane <> '' and head.failed_at is null and unbroken
-        ) run
+        cross join lateral (select head.d union all select f from @schema@.followers(head.d, greatest(v_run - 1, 0), v_now, false) f) run
         limit w.room
     ) offered;
 
@@ -472,6 +497,12 @@ begin
     -- New messages keep a share, or a crowd of retries would shut them out.
     w.admit := greatest(w.admit - cardinality(ids), (w.admit + c_new_share - 1) / c_new_share);
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.closed_until(rate jsonb, started_at timestamp with time zone, now timestamp with time zone)
+ RETURNS timestamp with time zone
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select nullif(greatest(@schema@.next_start(rate, started_at, now), now), now) $$;
 
 CREATE OR REPLACE FUNCTION @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint)
  RETURNS void
@@ -504,6 +535,23 @@ AS $$
     select '$debounce/' || p_job || '/' || case when octet_length(p_key) <= 900 then p_key else encode(sha256(convert_to(p_key, 'UTF8')), 'hex') end
 $$;
 
+CREATE OR REPLACE FUNCTION @schema@.declare_limits(p_subscription integer, p_limits jsonb)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    s @schema@.subscriptions;
+begin
+    p_limits := nullif(p_limits, '{}');
+    if exists (select from @schema@.subscriptions where id = p_subscription and limits is not distinct from p_limits) then
+        return false;
+    end if;
+    s := @schema@.lock_subscription(p_subscription);
+    s.limits := p_limits;
+    perform @schema@.enforce(s);
+    return true;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.deletable(w @schema@.sweep, p_before timestamp with time zone, p_after bigint, p_upto bigint)
  RETURNS bigint[]
  LANGUAGE plpgsql
@@ -528,7 +576,7 @@ begin
         left join readers r on r.topic = m.topic
         left join @schema@.heard(array(select distinct topic from aged), p_after, p_upto) h on h.topic = m.topic
         where (
-            select bool_and(@schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
+            select bool_and(m.id <= s.last_id and @schema@.admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
                 and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed
                     or m.id in (select message_id from @schema@.cancels where message_id > p_after and message_id <= p_upto and not spare))
             from unnest(r.subscriptions) s)
@@ -618,8 +666,9 @@ begin
     -- After a crash, nobody has listened to what lies beyond the cursor.
     v_upto := case when s.expires_at > now() then @schema@.last_message_id() else s.last_id end;
     v_page := array(
-        (select message_id from @schema@.deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) in (false, true)
-         order by suspicion >= 2, due_at limit c_rows)
+        (select message_id from @schema@.deliveries d where subscription_id = s.id and @schema@.in_piles(d) limit c_rows)
+        union all
+        (select message_id from @schema@.deliveries where subscription_id = s.id and rank is not null order by coalesce(tenant, ''), rank limit c_rows)
         union all
         (select message_id from @schema@.deliveries where subscription_id = s.id and state <> 'leased' and lane <> ''
          order by lane, position limit c_rows));
@@ -637,6 +686,7 @@ begin
         return false;
     end if;
 
+    perform @schema@.forget_tenants(s);
     delete from @schema@.subscriptions where id = s.id;
     insert into @schema@.listened as old (pattern, hour, after_id, upto_id, noted_at)
     select s.pattern, floor(date_part('epoch', now()) / 3600), s.after_id, v_upto, now()
@@ -671,6 +721,35 @@ begin
             outcome := 'succeeded';
         end if;
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.enforce(s @schema@.subscriptions)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_was jsonb := s.in_force;
+    v_own boolean := exists (select from @schema@.tenants where subscription_id = s.id and limits is not null);
+    v_now timestamptz := clock_timestamp();
+begin
+    select coalesce(jsonb_object_agg(key, value), case when v_own then '{}'::jsonb end) into s.in_force
+    from jsonb_each(coalesce(s.limits, '{}') || coalesce(s.overrides, '{}'))
+    where coalesce(value -> 'count', value) <> '0';
+    update @schema@.subscriptions
+    set limits = s.limits, overrides = s.overrides, in_force = s.in_force, ranked = true,
+        counts_tenants = v_own or coalesce(s.in_force ? 'tenant_concurrency', false),
+        started_at = @schema@.after_starts(s.in_force -> 'rate', started_at, v_now, 0),
+        opens_at = @schema@.closed_until(s.in_force -> 'rate', started_at, v_now), resumed_at = v_now
+    where id = s.id
+    returning * into s;
+
+    update @schema@.leases l set ids = @schema@.ranges_of(@schema@.leased_ids(l)) where subscription_id = s.id and ids is null;
+    perform @schema@.recount_tenants(s);
+    -- Exchanges review these in pages.
+    if v_was -> 'tenant_rate' is distinct from s.in_force -> 'tenant_rate' then
+        update @schema@.tenants set opens_at = v_now where subscription_id = s.id and opens_at < 'infinity' and opens_at > v_now;
+    end if;
+    perform @schema@.wake(s.pattern);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.enqueue(topic text, args jsonb, unique_key text DEFAULT NULL::text, key text DEFAULT NULL::text, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, debounce interval DEFAULT NULL::interval, max_wait interval DEFAULT NULL::interval, uuid text DEFAULT NULL::text, notify boolean DEFAULT true, tenant text DEFAULT NULL::text, priority integer DEFAULT NULL::integer)
@@ -720,7 +799,7 @@ begin
         p_holding => p_holding, p_lanes => p_lanes, p_full_lanes => p_full_lanes) x;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT new_pattern text)
+CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT start_within_us bigint, OUT new_pattern text)
  RETURNS record
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -746,12 +825,15 @@ declare
     v_settled record;
     v_claimed record;
     v_new     record;
+    v_sight   record;
+    v_ranks   boolean := false;
 begin
     ids := '{}';
     bytes := 0;
     stalled := '{}';
     more := false;
     contended := false;
+    behind := false;
 
     if p_claim = 1 and p_keep_alive is null then
         v_looked := @schema@.look(p_subscription, p_serial, p_dead_blocks, p_pattern, w);
@@ -804,7 +886,8 @@ begin
         stalled := v_settled.stalled;
         p_lanes := p_lanes || v_settled.stalled_lanes;
         p_full_lanes := p_full_lanes || v_settled.stalled_lanes;
-        if p_given_back <> '{}' and p_notify then
+        -- Under a limit, others wait for the places that this worker does not want again.
+        if p_notify and (p_given_back <> '{}' or (s.in_force is not null and v_moved > 0 and w.room = 0)) then
             perform @schema@.wake(s.pattern);
         end if;
     end if;
@@ -816,12 +899,29 @@ begin
         more := @schema@.withdraw(s, v_theirs || p_lanes);
     end if;
 
+    if not s.paused and not more and (w.room > 0 or p_ahead > 0) then
+        v_sight := @schema@.foresee(s, w);
+        v_ranks := v_sight.ranks;
+    end if;
+
     status := 'ok';
     if s.paused then
         status := 'paused';
         more := false;
     elsif more then
         null; -- what is due may be withdrawn
+    elsif v_ranks then
+        -- All the workers read ahead, and each waits for the pages of the others.
+        v_claimed := @schema@.serve(
+            s, w, v_mine, v_sight.marked, v_sight.hidden, (p_ahead + cardinality(v_others)) / (1 + cardinality(v_others) / 2), v_theirs || p_lanes);
+        w := v_claimed.w;
+        ids := v_claimed.ids;
+        attempts := v_claimed.attempts;
+        suspicions := v_claimed.suspicions;
+        v_lanes := v_lanes || v_claimed.lanes;
+        more := v_claimed.more;
+        behind := v_claimed.behind;
+        start_within_us := date_part('epoch', v_claimed.start_by - statement_timestamp()) * 1e6;
     elsif w.room > 0 and v_others <> '{}' and @schema@.yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
@@ -839,8 +939,8 @@ begin
             more := v_new.more;
             contended := v_new.contended;
         end if;
-        bytes := p_bytes - w.bytes;
     end if;
+    bytes := p_bytes - w.bytes;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
         if v_mine.id is null then
@@ -855,14 +955,16 @@ begin
             v_mine.slow_since := array(select statement_timestamp() - us * interval '1 microsecond' from unnest(p_slow_us) us);
         end if;
         v_mine.expires_at := clock_timestamp() + p_lease_time;
-        if p_hungry and ids <> '{}' then
+        if p_hungry and ids <> '{}' and not v_ranks then
             v_mine.hungry_until := clock_timestamp() + c_hungry_for;
         end if;
         perform @schema@.store_lease(v_mine, p_lanes, ids, v_lanes, v_moved + cardinality(ids));
     elsif v_mine.id is not null then
         delete from @schema@.leases where subscription_id = s.id and id = p_lease;
     end if;
-    wait_us := date_part('epoch', @schema@.next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
+    if s.in_force is null or @schema@.lease_size(v_mine) + cardinality(ids) < w.slots then
+        wait_us := date_part('epoch', @schema@.next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
+    end if;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.find_jobs(p_topic text, p_uuid text, p_unique_key text)
@@ -974,8 +1076,12 @@ begin
     elsif s.due_until is not null then
         select f.due_from, f.due_from_id into s.due_from, s.due_from_id from @schema@.subscriptions f where f.id = s.id;
     end if;
-    select d.due_at, d.message_id into due_at, id from @schema@.deliveries d
-    where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) is false and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+    select d.due_at, d.message_id into due_at, id
+    from unnest('{plain,marked}'::text[]) pile cross join lateral (
+        select d.due_at, d.message_id from @schema@.deliveries d
+        where d.subscription_id = s.id and @schema@.in_pile(d, pile) and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+        order by d.due_at, d.message_id
+        limit 1) d
     order by d.due_at, d.message_id
     limit 1;
 
@@ -987,6 +1093,67 @@ begin
     elsif v_expired then
         update @schema@.subscriptions f set due_from = default, due_from_id = default, due_until = null where f.id = s.id;
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.first_suspect(p_subscription integer)
+ RETURNS SETOF @schema@.deliveries
+ LANGUAGE sql
+ STABLE
+AS $$
+    select * from @schema@.deliveries d
+    where d.subscription_id = p_subscription and @schema@.in_pile(d, 'apart')
+      and (select t.opens_at from @schema@.tenants t where t.subscription_id = p_subscription and t.name = d.tenant) is null
+    order by d.due_at, d.message_id
+    limit 1
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.followers(head @schema@.deliveries, p_most integer, p_now timestamp with time zone, p_pauses boolean)
+ RETURNS SETOF @schema@.deliveries
+ LANGUAGE sql
+ STABLE
+AS $$
+    select (f).*
+    from (
+        select f, bool_and((f).due_at <= p_now and (f).suspicion < 2 and not (p_pauses and @schema@.is_paused((f).subscription_id, (f).tenant)))
+            over (rows unbounded preceding) as unbroken
+        from (
+            select f from @schema@.deliveries f
+            where f.subscription_id = head.subscription_id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased' and f.position > head.position
+            order by f.position
+            limit p_most) behind
+    ) judged
+    where head.lane <> '' and head.failed_at is null and unbroken
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.foresee(s @schema@.subscriptions, w @schema@.request, OUT ranks boolean, OUT marked bigint[], OUT hidden boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_high  bigint := @schema@.last_message_id();
+    v_found record;
+begin
+    marked := '{}';
+    hidden := false;
+    if not s.serial and s.in_force is null then
+        v_found := @schema@.marked_unread(s, v_high);
+        marked := v_found.ids;
+        hidden := v_found.hidden;
+    end if;
+    ranks := s.in_force is not null or s.turns is not null
+        or ((hidden or marked <> '{}') and (s.target is not null or v_high - s.last_id > least(w.room, w.admit)));
+    if ranks or not (s.ranked or hidden or marked <> '{}') then
+        return;
+    end if;
+
+    v_found := @schema@.first_due(s);
+    if v_found.due_at <= clock_timestamp() then
+        ranks := hidden or marked <> '{}' or @schema@.pile_head(s.id, 'marked', v_found.due_at, v_found.id) <= clock_timestamp();
+    end if;
+    if s.ranked and ranks is not true then
+        ranks := exists (select from @schema@.tenants where subscription_id = s.id);
+    end if;
+    ranks := ranks is true;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.forget_accounts(p_ids bigint[])
@@ -1009,22 +1176,79 @@ begin
     end loop;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.forget_claims(l @schema@.leases, p_known bigint)
+CREATE OR REPLACE FUNCTION @schema@.forget_claims(s @schema@.subscriptions, l @schema@.leases, p_known bigint)
  RETURNS bigint[]
  LANGUAGE plpgsql
 AS $$
 declare
     v_ids bigint[] := @schema@.leased_ids(l);
 begin
-    with forgotten as (
-        update @schema@.deliveries
-        set state = @schema@.parked_state(lane), lease_id = null, claim = null
-        where message_id = any (v_ids) and subscription_id = l.subscription_id and lease_id = l.id and claim > p_known
-        returning message_id
-    )
-    select array(select message_id from forgotten) into v_ids;
-    perform @schema@.note_due(l.subscription_id, v_ids);
+    v_ids := array(
+        select message_id from @schema@.deliveries where message_id = any (v_ids) and subscription_id = s.id and lease_id = l.id and claim > p_known);
+    perform @schema@.free_places(s, l.id, v_ids);
+    update @schema@.deliveries set state = @schema@.parked_state(lane), lease_id = null, claim = null
+    where message_id = any (v_ids) and subscription_id = s.id;
+    perform @schema@.note_due(s.id, v_ids);
     return v_ids;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.forget_tenants(s @schema@.subscriptions)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if s.ranked then
+        delete from @schema@.tenants where subscription_id = s.id;
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.free_places(s @schema@.subscriptions, p_lease bigint, p_ids bigint[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if s.counts_tenants then
+        perform @schema@.review_tenants(s, clock_timestamp(), null, null, array(
+            select tenant from @schema@.deliveries where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease and tenant <> ''));
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.gap_us(rate jsonb)
+ RETURNS double precision
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select ((rate -> 'per_us')::float8 + 2 * @schema@.slack_us(rate)) / nullif((rate -> 'count')::float8, 0) $$;
+
+CREATE OR REPLACE FUNCTION @schema@.gather(s @schema@.subscriptions, w @schema@.request, p_marked bigint[], p_hidden boolean, p_page integer, p_held text[], OUT more boolean, OUT behind boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_new_share constant integer := 8; -- as in claim
+    -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
+    v_ahead boolean := p_hidden or s.in_force is not null;
+    v_room  integer := w.room;
+    v_short boolean;
+    v_leapt record;
+begin
+    if p_marked <> '{}' and not (p_hidden and s.target is null and p_marked[1] <= s.last_id + p_page) then
+        v_leapt := @schema@.leap(s, p_marked, p_held);
+        s := v_leapt.s;
+        v_ahead := v_ahead or not v_leapt.whole;
+    end if;
+
+    v_short := @schema@.line_up_plain(s, v_room) < v_room;
+    w.room := 0;
+    w.admit := case when v_ahead or v_short then greatest(p_page, w.admit) else (w.admit + c_new_share - 1) / c_new_share end;
+    more := false;
+    if w.admit > 0 then
+        more := (@schema@.admit(s, w, p_held, '{}', false)).more;
+    end if;
+    if v_short then
+        perform @schema@.line_up_plain(s, v_room);
+    end if;
+    behind := @schema@.line_up_marked(s);
+    behind := @schema@.open_tenants(s) or behind or (v_ahead and more);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.give_back(s @schema@.subscriptions, l @schema@.leases, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[])
@@ -1044,6 +1268,7 @@ begin
     where message_id = any (array(select unnest(p_ids) except select unnest(v_locked)))
       and subscription_id = s.id and lease_id = l.id;
 
+    perform @schema@.free_places(s, l.id, v_locked);
     -- A commit whose reply was lost looked like a failure to the worker.
     perform @schema@.finish(s.id, l.id, l.worker, array(
         select message_id from @schema@.deliveries where message_id = any (v_locked) and subscription_id = s.id and committed));
@@ -1080,15 +1305,48 @@ begin
         where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.has_lined(s @schema@.subscriptions, p_paused boolean, p_upto bigint)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+begin
+    if not s.ranked then
+        return false;
+    end if;
+    return exists (
+        select from @schema@.tenants t
+        cross join lateral (select from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where message_id + 0 <= p_upto limit 1) d
+        where t.subscription_id = s.id and t.paused = p_paused);
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.has_requests(s @schema@.subscriptions)
  RETURNS boolean
  LANGUAGE plpgsql
  STABLE
 AS $$
 begin
+    if s.ahead is not null then
+        if exists (select from @schema@.cancels where message_id = any (s.ahead) and queue = s.pattern and not deferred) then
+            return true;
+        end if;
+    end if;
     return (
         select message_id from @schema@.cancels where queue = s.pattern and not deferred and message_id <= s.last_id order by message_id limit 1
     ) is not null;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.has_rules(p_subscription integer)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return exists (select from @schema@.tenants where subscription_id = p_subscription and (paused or limits is not null));
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.heard(p_topics text[], p_after bigint, p_upto bigint)
@@ -1121,6 +1379,24 @@ begin
     group by t;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.held_by(s @schema@.subscriptions, p_tenant text)
+ RETURNS text
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    v_own text;
+begin
+    if s.ranked and p_tenant <> '' then
+        v_own := @schema@.tenant_held_by(@schema@.tenant_row(s.id, p_tenant));
+    end if;
+    return case
+        when v_own = 'tenant_paused' then v_own
+        when @schema@.places_left(s, null) <= 0 and @schema@.is_worked(s.id) then 'concurrency'
+        when @schema@.just_closed(s.opens_at) then 'rate'
+        else v_own end;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.holds_in(p_subscription integer, p_lane text)
  RETURNS SETOF @schema@.holds
  LANGUAGE sql
@@ -1137,6 +1413,44 @@ CREATE OR REPLACE FUNCTION @schema@.ids_in(p_ranges int8multirange)
  IMMUTABLE
 AS $$ select generate_series(lower(r), upper(r) - 1) from unnest(p_ranges) r $$;
 
+CREATE OR REPLACE FUNCTION @schema@.in_pile(d @schema@.deliveries, pile text)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE PARALLEL SAFE
+AS $$
+    select d.state = 'due' and d.rank is null
+        and case when d.suspicion >= 2 then 2 when d.priority is null then 0 else 1 end = case pile when 'plain' then 0 when 'marked' then 1 when 'apart' then 2 end
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.in_piles(d @schema@.deliveries)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE PARALLEL SAFE
+AS $$
+    select d.state = 'due' and d.rank is null and case when d.suspicion >= 2 then 2 when d.priority is null then 0 else 1 end in (0, 1, 2)
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.in_rank_order(INOUT offers @schema@.arrival[], INOUT positions bigint[])
+ RETURNS record
+ LANGUAGE sql
+ IMMUTABLE
+AS $$
+    select array_agg(offers[n]), array_agg(positions[n])
+    from (
+        select n
+        from (
+            select *, count(*) filter (where n = head) over (partition by priority, tenant order by head) as turn
+            from (
+                select ordinality as n, first_value(ordinality) over in_lane as head,
+                       coalesce(first_value(priority) over in_lane, 0) as priority, coalesce(first_value(tenant) over in_lane, '') as tenant
+                from unnest(offers) with ordinality
+                window in_lane as (partition by lane, case when lane = '' then ordinality end order by ordinality)
+            ) by_head
+        ) by_turn
+        order by case when n = head then row(-priority, turn, tenant) end, n
+    ) sorted
+$$;
+
 CREATE OR REPLACE FUNCTION @schema@.index_changes(p_concurrently boolean)
  RETURNS TABLE(summary text, statement text)
  LANGUAGE sql
@@ -1146,8 +1460,9 @@ AS $$
     from (values
         (1, 'messages_by_bucket_key', $i$((id >> 15), key, id) where key <> ''$i$),
         (2, 'messages_by_bucket_uuid', $i$((id >> 15), hashtext(uuid)) where uuid <> ''$i$),
-        (3, 'messages_by_key', null),
-        (4, 'messages_by_uuid', null)
+        (3, 'messages_marked', $i$(topic, id) where metadata ?| '{_outbox_tenant,_outbox_priority}'$i$),
+        (4, 'messages_by_key', null),
+        (5, 'messages_by_uuid', null)
     ) wanted (place, name, definition)
     left join pg_index i on i.indexrelid = (select oid from pg_class where relnamespace = '@schema@'::regnamespace and relname = wanted.name)
     cross join concat(case when p_concurrently then 'concurrently' end) how
@@ -1228,11 +1543,35 @@ AS $$
     select topic collate "C" ~ '^[$]job(/[A-Za-z0-9_.:-]+){2}$' and greatest(length(split_part(topic, '/', 2)), length(split_part(topic, '/', 3))) <= 100
 $$;
 
+CREATE OR REPLACE FUNCTION @schema@.is_marked(metadata jsonb)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE PARALLEL SAFE
+AS $$ select metadata ?| '{_outbox_tenant,_outbox_priority}' $$;
+
+CREATE OR REPLACE FUNCTION @schema@.is_paused(p_subscription integer, p_tenant text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return exists (select from @schema@.tenants where subscription_id = p_subscription and name = p_tenant and paused);
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.is_queue(s @schema@.subscriptions)
  RETURNS boolean
  LANGUAGE sql
  IMMUTABLE
 AS $$ select s.consumer_group = 'jobs' and starts_with(s.pattern, '$job/') $$;
+
+CREATE OR REPLACE FUNCTION @schema@.is_worked(p_subscription integer)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return exists (select from @schema@.leases where subscription_id = p_subscription and expires_at > now());
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.job_standing(p_message bigint, OUT uuid text, OUT queue text, OUT state text, OUT stopping boolean, OUT d @schema@.deliveries)
  RETURNS record
@@ -1324,6 +1663,12 @@ begin
         where message_id = any (p_ids) and (outcome <> 'superseded' or (p_just_leased and not spare)));
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.just_closed(opens_at timestamp with time zone)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+AS $$ select opens_at > now() - interval '3 seconds' $$;
+
 CREATE OR REPLACE FUNCTION @schema@.last_entry(p_subscription integer, p_message bigint)
  RETURNS SETOF @schema@.history
  LANGUAGE sql
@@ -1363,6 +1708,56 @@ AS $$
     where r.last_id is not null and pg_visible_in_snapshot(r.low, p_upto)
 $$;
 
+CREATE OR REPLACE FUNCTION @schema@.leap(INOUT s @schema@.subscriptions, p_ids bigint[], p_held text[], OUT whole boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_most constant integer := 1024; -- ids in subscriptions.ahead
+    v_arrivals @schema@.arrival[] := '{}';
+begin
+    if coalesce(cardinality(s.ahead), 0) + cardinality(p_ids) <= c_most then
+        v_arrivals := @schema@.leapers(s, p_ids);
+    end if;
+    whole := cardinality(v_arrivals) = cardinality(p_ids);
+    if v_arrivals = '{}' then
+        return;
+    end if;
+    s.ahead := s.ahead || array(select id from unnest(v_arrivals));
+    if @schema@.is_queue(s) then
+        v_arrivals := @schema@.turn_away(s, v_arrivals);
+    end if;
+    perform @schema@.park(s.id, s.last_position, v_arrivals, '{}', p_held);
+    s.last_position := s.last_position + cardinality(v_arrivals);
+    perform @schema@.save_cursor(s);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.leapers(s @schema@.subscriptions, p_ids bigint[])
+ RETURNS @schema@.arrival[]
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    c_late constant integer := 1000;
+    v_arrivals @schema@.arrival[] := array(select @schema@.arrival_of(m, s.serial) from @schema@.messages m where id = any (p_ids) order by id);
+    v_late     text[];
+begin
+    if not exists (select from unnest(v_arrivals) where lane <> '') then
+        return v_arrivals;
+    end if;
+    if s.target is null then
+        v_late := array(select key from @schema@.stragglers(s, pg_current_snapshot(), c_late));
+    end if;
+    return array(
+        select a from unnest(v_arrivals) a
+        where a.lane = '' or (cardinality(v_late) < c_late and a.lane <> all (v_late) and not exists (
+            select from generate_series(s.last_id >> 15, a.id >> 15) bucket cross join lateral (
+                select from @schema@.messages m
+                where m.id >> 15 = bucket and m.key = any (array[a.lane]) and m.key <> '' and m.id > s.last_id and m.id < a.id
+                  and @schema@.matches(s.pattern, m.topic) and m.id not in (select unnest(s.ahead || p_ids))
+                limit 1) earlier)));
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.lease(p_subscription integer, INOUT w @schema@.request, p_offers @schema@.arrival[], p_positions bigint[], OUT ids bigint[])
  RETURNS record
  LANGUAGE plpgsql
@@ -1381,15 +1776,24 @@ begin
     end if;
 
     if p_positions is null then
-        update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim
+        update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
         where message_id = any (ids) and subscription_id = p_subscription;
     else
-        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state, lease_id, claim)
-        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, 'leased', w.lease, w.claim
+        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, lease_id, claim)
+        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, o.tenant, o.priority, 'leased', w.lease, w.claim
         from unnest(p_offers[:cardinality(ids)]) with ordinality o;
     end if;
     w.room := w.room - cardinality(ids);
     w.bytes := w.bytes - v_bytes;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.lease_size(l @schema@.leases)
+ RETURNS integer
+ LANGUAGE plpgsql
+ IMMUTABLE
+AS $$
+begin
+    return coalesce((select sum(upper(r) - lower(r)) from unnest(l.ids) r), 0) + coalesce(l.spilled, 0);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.leased_ids(l @schema@.leases)
@@ -1427,6 +1831,86 @@ begin
         l.spilled := l.spilled - cardinality(lanes);
     end if;
     l.ids := l.ids - p_left;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.line_from(p_subscription integer, p_tenant text, p_rank smallint, p_due_at timestamp with time zone, p_id bigint)
+ RETURNS SETOF @schema@.deliveries
+ LANGUAGE sql
+ STABLE
+AS $$
+    select * from @schema@.deliveries d
+    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank is not null
+      and (d.rank, d.due_at, d.message_id) >= (p_rank, p_due_at, p_id)
+    order by d.rank, d.due_at, d.message_id
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.line_up(p_subscription integer, p_ids bigint[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_lined @schema@.arrival[];
+begin
+    if p_ids <> '{}' then
+        with lined as (
+            update @schema@.deliveries d set rank = -coalesce(priority, 0)
+            where message_id = any (p_ids) and subscription_id = p_subscription
+            returning @schema@.offer_of(d) as offer
+        )
+        select array_agg(offer) into v_lined from lined;
+        perform @schema@.note_lined(p_subscription, v_lined);
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.line_up_marked(s @schema@.subscriptions)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_rows constant integer := 2000;
+    v_first record := @schema@.first_due(s);
+    v_now   timestamptz := clock_timestamp();
+    v_ids   bigint[];
+begin
+    if (v_first.due_at <= v_now) is not true then
+        return false;
+    end if;
+    v_ids := array(
+        select message_id from @schema@.deliveries d
+        where subscription_id = s.id and @schema@.in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+        order by due_at, message_id
+        limit c_rows);
+    perform @schema@.line_up(s.id, v_ids);
+    return cardinality(v_ids) = c_rows;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.line_up_plain(s @schema@.subscriptions, p_room integer)
+ RETURNS integer
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_first record;
+    v_now   timestamptz := clock_timestamp();
+    v_count integer;
+    v_ids   bigint[];
+    t       @schema@.tenants;
+begin
+    if p_room = 0 then
+        return 0;
+    end if;
+    v_first := @schema@.first_due(s);
+    select * into t from @schema@.tenants where subscription_id = s.id and name = '';
+    select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
+    from (
+        (select rank, due_at, message_id from @schema@.deliveries d
+         where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+         order by due_at, message_id limit p_room)
+        union all
+        (select rank, due_at, message_id from @schema@.line_from(s.id, '', t.rank, t.due_at, t.message_id) where rank <= 0 limit p_room)
+        order by 2, 3
+        limit p_room) oldest;
+    perform @schema@.line_up(s.id, v_ids);
+    return v_count;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.load_subscription(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lock boolean)
@@ -1587,6 +2071,82 @@ begin
     return v_all;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.marked_topics(p_pattern text)
+ RETURNS text[]
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    c_most constant integer := 256;
+    v_prefix text := split_part(p_pattern, '*', 1);
+    v_topics text[];
+begin
+    if v_prefix = p_pattern then
+        return array[p_pattern];
+    end if;
+    with recursive walk (topic) as (
+        (select topic from @schema@.messages where @schema@.is_marked(metadata) and topic >= v_prefix order by topic, id limit 1)
+        union all
+        select (select m.topic from @schema@.messages m where @schema@.is_marked(m.metadata) and m.topic > walk.topic order by m.topic, m.id limit 1)
+        from walk
+        where starts_with(topic, v_prefix)
+    )
+    select case when count(*) <= c_most then coalesce(array_agg(topic) filter (where @schema@.matches(p_pattern, topic)), '{}') end
+    into v_topics
+    from (select topic from walk where starts_with(topic, v_prefix) limit c_most + 1) found;
+    return v_topics;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.marked_unread(s @schema@.subscriptions, p_high bigint, OUT ids bigint[], OUT hidden boolean)
+ RETURNS record
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    c_most constant integer := 256;
+    v_topics text[];
+begin
+    ids := '{}';
+    hidden := false;
+    if s.target is null and p_high - s.last_id <= c_most then
+        if p_high > s.last_id then
+            ids := array(
+                select id from @schema@.messages
+                where id > s.last_id and id <= p_high and @schema@.tenant_of(metadata) is not null and @schema@.matches(s.pattern, topic)
+                  and id not in (select unnest(s.ahead))
+                order by id);
+        end if;
+        return;
+    end if;
+    -- An upgrade builds the index last.
+    if not exists (select from pg_index where indexrelid = to_regclass('@schema@.messages_marked') and indisvalid) then
+        hidden := s.ranked;
+        return;
+    end if;
+    v_topics := @schema@.marked_topics(s.pattern);
+    if v_topics is null then
+        hidden := true;
+    elsif v_topics <> '{}' then
+        ids := array(
+            select m.id from unnest(v_topics) t cross join lateral (
+                select m.id from @schema@.messages m
+                where @schema@.is_marked(m.metadata) and m.topic = any (array[t]) and m.id > s.last_id and m.id not in (select unnest(s.ahead))
+                order by m.topic, m.id
+                limit 1 + c_most / cardinality(v_topics)) m
+            order by m.id
+            limit c_most + 1);
+        -- One topic alone may have filled its part.
+        hidden := cardinality(ids) > c_most / cardinality(v_topics);
+        -- The index cannot tell stragglers from what has been admitted.
+        if s.target is not null and not hidden then
+            hidden := exists (
+                select from unnest(v_topics) t cross join lateral (
+                    select from @schema@.messages m where @schema@.is_marked(m.metadata) and m.topic = any (array[t])
+                    order by m.topic desc, m.id desc limit 1) m);
+        end if;
+    end if;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.marks_entries(tenant text, priority integer)
  RETURNS jsonb
  LANGUAGE sql
@@ -1649,24 +2209,89 @@ begin
     return array(select unnest(p_lanes) intersect select unnest(v_parked));
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.microseconds(us double precision)
+ RETURNS interval
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select ceil(us) * interval '1 microsecond' $$;
+
 CREATE OR REPLACE FUNCTION @schema@.next_due(p_subscription integer, p_lease bigint, p_suspect boolean)
  RETURNS timestamp with time zone
  LANGUAGE plpgsql
  STABLE
 AS $$
+declare
+    s      @schema@.subscriptions;
+    v_next timestamptz;
+    v_take timestamptz;
 begin
-    return (
-        select least(
-            s.due_until,
-            case when @schema@.is_queue(s) and @schema@.has_requests(s) then now() end,
-            (select due_at from @schema@.deliveries
-             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
-             order by due_at limit 1),
-            (select due_at from @schema@.deliveries
-             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
-            (select min(expires_at) from @schema@.leases where subscription_id = s.id and id <> p_lease))
-        from @schema@.subscriptions s
-        where s.id = p_subscription);
+    select * into s from @schema@.subscriptions where id = p_subscription;
+    select least(s.due_until, case when @schema@.is_queue(s) and @schema@.has_requests(s) then now() end, min(expires_at)) into v_next
+    from @schema@.leases where subscription_id = s.id and id <> p_lease;
+    v_take := @schema@.pile_head(s.id, 'plain', s.due_from, s.due_from_id);
+    if s.ranked is not true then
+        return least(v_next, v_take, case when p_suspect then @schema@.pile_head(s.id, 'apart', '-infinity', 0) end);
+    end if;
+
+    -- These are lined up, or let in, whether or not a limit then allows a start.
+    v_next := least(v_next, @schema@.pile_head(s.id, 'marked', s.due_from, s.due_from_id), (
+        select opens_at from @schema@.tenants where subscription_id = s.id and opens_at < 'infinity' order by opens_at limit 1));
+    if @schema@.places_left(s, null) <= 0 then
+        return v_next;
+    end if;
+    if s.turns is not null then
+        v_take := now();
+    else
+        v_take := least(v_take, (select due_at from @schema@.first_suspect(s.id) where p_suspect), (
+            select now() from @schema@.tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, name limit 1));
+    end if;
+    return least(v_next, case when v_take < s.opens_at then s.opens_at else v_take end);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.next_in_turn(p_subscription integer, INOUT turns jsonb, p_most integer, OUT rank smallint, OUT tenants @schema@.tenants[])
+ RETURNS record
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+#variable_conflict use_variable
+declare
+    v_last text;
+begin
+    loop
+        -- The search passes over no entries of the rank being served, most of which may be of deleted rows.
+        rank := (select min(key::smallint) from jsonb_each(turns));
+        rank := coalesce((
+            select t.rank from @schema@.tenants t
+            where t.subscription_id = p_subscription and t.rank < coalesce(rank, 32767) and t.opens_at is null
+            order by t.rank, t.name limit 1), rank);
+        exit when rank is null;
+        v_last := turns ->> rank::text;
+        tenants := array(
+            (select t from @schema@.tenants t
+             where t.subscription_id = p_subscription and (t.rank, t.name) > (rank, v_last) and t.rank <= rank and t.opens_at is null
+             order by t.rank, t.name limit p_most)
+            union all
+            (select t from @schema@.tenants t
+             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and (t.name > v_last) is not true
+             order by t.rank, t.name limit p_most)
+            limit p_most);
+        exit when tenants <> '{}';
+        turns := nullif(turns - rank::text, '{}');
+    end loop;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.next_start(rate jsonb, started_at timestamp with time zone, now timestamp with time zone)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ IMMUTABLE
+AS $$
+begin
+    if @schema@.gap_us(rate) is null then
+        return null;
+    elsif started_at is null then
+        return now;
+    end if;
+    return greatest(started_at + @schema@.microseconds(@schema@.gap_us(rate)), now - @schema@.microseconds(@schema@.slack_us(rate)));
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.note(p_subscription integer, p_entries @schema@.entry[])
@@ -1730,6 +2355,30 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.note_lined(p_subscription integer, p_lined @schema@.arrival[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if p_lined is null then
+        return;
+    end if;
+    insert into @schema@.tenants (subscription_id, name, rank, due_at, message_id)
+    select p_subscription, h.*
+    from (
+        select coalesce(tenant, '') as name, -coalesce(max(priority), 0) as rank, min(due_at) as due_at, min(id) as id
+        from unnest(p_lined) group by 1) h
+    left join lateral (select * from @schema@.tenants t where t.subscription_id = p_subscription and t.name = h.name offset 0) t on true
+    where ((t.rank, t.due_at, t.message_id) <= (h.rank, h.due_at, h.id)) is not true
+    on conflict (subscription_id, name) do update set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.offer_of(d @schema@.deliveries)
+ RETURNS @schema@.arrival
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select row(d.message_id, d.due_at, d.size, d.lane, d.tenant, d.priority)::@schema@.arrival $$;
+
 CREATE OR REPLACE FUNCTION @schema@.open_subscription(p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_from_newest boolean, p_waits boolean, OUT subscription_id integer, OUT created boolean)
  RETURNS record
  LANGUAGE plpgsql
@@ -1768,6 +2417,45 @@ begin
     perform @schema@.check_alive(s);
     perform @schema@.check_modes(s, p_serial, p_dead_blocks);
     subscription_id := s.id;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.open_tenants(s @schema@.subscriptions)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_rows constant integer := 1000;
+    v_now   timestamptz := clock_timestamp();
+    v_names text[] := array(
+        select name from @schema@.tenants where subscription_id = s.id and opens_at < 'infinity' and opens_at <= v_now order by opens_at limit c_rows);
+begin
+    perform @schema@.review_tenants(s, v_now, v_names, null, null);
+    return cardinality(v_names) = c_rows;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.override_limits(p_subscription integer, p_tenant text, p_set jsonb, p_clear text[])
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    s     @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+    v_old jsonb := case when p_tenant is null then s.overrides else (@schema@.tenant_row(s.id, p_tenant)).limits end;
+    v_new jsonb := nullif((coalesce(v_old, '{}') - coalesce(p_clear, '{}')) || coalesce(p_set, '{}'), '{}');
+begin
+    perform @schema@.check_alive(s);
+    if v_new is not distinct from v_old then
+        return false;
+    elsif p_tenant is null then
+        s.overrides := v_new;
+    else
+        insert into @schema@.tenants (subscription_id, name, limits) values (s.id, p_tenant, v_new)
+        on conflict (subscription_id, name) do update set limits = v_new;
+    end if;
+    perform @schema@.enforce(s);
+    if p_tenant is not null then
+        perform @schema@.review_tenants(@schema@.lock_subscription(s.id), clock_timestamp(), array[p_tenant], null, null);
+    end if;
+    return true;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.pair_up(p_ids integer[], p_patterns text[], p_topics text[])
@@ -1811,21 +2499,29 @@ CREATE OR REPLACE FUNCTION @schema@.park(p_subscription integer, p_position bigi
  LANGUAGE plpgsql
 AS $$
 declare
+    v_now    timestamptz := clock_timestamp();
     v_lanes  text[];
     v_due_at timestamptz;
     v_id     bigint;
+    v_marked boolean;
+    v_lined  @schema@.arrival[];
 begin
     with parked as (
-        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, state)
-        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, @schema@.parked_state(a.lane)
+        insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
+        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, a.tenant, a.priority, @schema@.parked_state(a.lane),
+               case when a.lane = '' then @schema@.rank_of(a.priority, a.due_at, v_now) end
         from unnest(p_arrivals) with ordinality a
         where a.id not in (select unnest(p_leased))
-        returning lane, due_at, message_id
+        returning lane, due_at, message_id, priority, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
     )
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = ''), min(message_id)
-    into v_lanes, v_due_at, v_id
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = '' and rank is null), min(message_id),
+           count(priority) > 0, array_agg(offer) filter (where rank is not null)
+    into v_lanes, v_due_at, v_id, v_marked, v_lined
     from parked;
-    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id), @schema@.note_lined(p_subscription, v_lined);
+    if v_marked then
+        update @schema@.subscriptions set ranked = true where id = p_subscription and not ranked;
+    end if;
     if v_lanes <> '{}' then
         perform @schema@.promote(p_subscription, v_lanes, coalesce(p_held, @schema@.held_lanes(p_subscription)));
     end if;
@@ -1871,12 +2567,67 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.pause_tenant(p_subscription integer, p_tenant text, p_paused boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $$
+declare
+    s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+begin
+    perform @schema@.check_alive(s);
+    if @schema@.is_paused(s.id, p_tenant) = p_paused then
+        return false;
+    end if;
+    insert into @schema@.tenants (subscription_id, name, paused) values (s.id, p_tenant, p_paused)
+    on conflict (subscription_id, name) do update set paused = p_paused;
+    perform @schema@.review_tenants(s, clock_timestamp(), array[p_tenant], null, null);
+    update @schema@.subscriptions set ranked = true, resumed_at = case when p_paused then resumed_at else clock_timestamp() end where id = s.id;
+    perform @schema@.wake(s.pattern);
+    return true;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.pile_head(p_subscription integer, p_pile text, p_due_at timestamp with time zone, p_id bigint)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return (
+        select due_at from @schema@.deliveries d
+        where subscription_id = p_subscription and @schema@.in_pile(d, p_pile) and (due_at, message_id) >= (p_due_at, p_id)
+        order by due_at limit 1);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.places_left(s @schema@.subscriptions, p_except bigint)
+ RETURNS integer
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    if (s.in_force ? 'concurrency') is not true then
+        return null;
+    end if;
+    return (s.in_force -> 'concurrency')::integer
+        - (select coalesce(sum(@schema@.lease_size(l)), 0) from @schema@.leases l where subscription_id = s.id and id is distinct from p_except);
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.plan_reshape(p_steps text[], p_start bigint DEFAULT 0)
  RETURNS jsonb
  LANGUAGE sql
  IMMUTABLE
 AS $$
     select jsonb_build_object('steps', p_steps, 'start', p_start, 'changed', 0, 'records', 0)
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.priority_of(metadata jsonb)
+ RETURNS smallint
+ LANGUAGE sql
+ IMMUTABLE PARALLEL SAFE
+AS $$
+    select case
+        when @schema@.is_marked(metadata) is not true then null
+        when metadata ->> '_outbox_priority' ~ '^-?[0-9]{1,9}$' then greatest(least((metadata ->> '_outbox_priority')::integer, 1000), -1000)
+        else 0 end::smallint
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.promote(p_subscription integer, p_lanes text[], p_held text[])
@@ -1888,21 +2639,25 @@ CREATE OR REPLACE FUNCTION @schema@.promote(p_subscription integer, p_lanes text
  SET jit TO 'off'
 AS $$
 declare
+    v_now    timestamptz := clock_timestamp();
     v_due_at timestamptz;
     v_id     bigint;
+    v_lined  @schema@.arrival[];
 begin
     with promoted as (
         update @schema@.deliveries
-        set state = 'due'
+        set state = 'due', rank = case when suspicion < 2 then @schema@.rank_of(priority, due_at, v_now) end
         where subscription_id = p_subscription and message_id = any (array(
             select head.message_id
             from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
             cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
             where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0)))
-        returning due_at, message_id
+        returning due_at, message_id, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
     )
-    select min(due_at), min(message_id) into v_due_at, v_id from promoted;
-    perform @schema@.lower_floor(p_subscription, v_due_at, v_id);
+    select min(due_at) filter (where rank is null), min(message_id), array_agg(offer) filter (where rank is not null)
+    into v_due_at, v_id, v_lined
+    from promoted;
+    perform @schema@.lower_floor(p_subscription, v_due_at, v_id), @schema@.note_lined(p_subscription, v_lined);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.prune_unique_jobs(INOUT p_job text, INOUT p_key text, p_limit integer, OUT deleted bigint)
@@ -2055,6 +2810,12 @@ begin
     return (select range_agg(int8range(id, id + 1)) from unnest(p_ids) id);
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.rank_of(priority smallint, due_at timestamp with time zone, now timestamp with time zone)
+ RETURNS smallint
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select case when due_at <= now then -priority end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.read_ahead(s @schema@.subscriptions, p_high bigint, p_limit integer, OUT arrivals @schema@.arrival[], OUT upto bigint)
  RETURNS record
  LANGUAGE plpgsql
@@ -2154,6 +2915,10 @@ begin
     end if;
 
     v_fresh := @schema@.read_ahead(s, p_high, p_limit);
+    if s.ahead is not null then
+        v_fresh.arrivals := array(select a from unnest(v_fresh.arrivals) a where a.id not in (select unnest(s.ahead)));
+        moved.ahead := (select array_agg(id) from unnest(s.ahead) id where id > v_fresh.upto);
+    end if;
     arrivals := arrivals || v_fresh.arrivals;
     moved.last_id := v_fresh.upto;
     progress := v_late.found > 0 or moved.last_id > s.last_id;
@@ -2172,6 +2937,47 @@ declare
 begin
     select array_agg(id), array_agg(pattern) into v_ids, v_patterns from @schema@.subscriptions where id = any (p_subscriptions);
     return query select * from @schema@.pair_up(v_ids, v_patterns, p_topics);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.reckon(t @schema@.tenants, p_in_force jsonb, p_counted boolean, p_now timestamp with time zone, p_started integer, p_ended integer)
+ RETURNS @schema@.tenants
+ LANGUAGE plpgsql
+ IMMUTABLE
+AS $$
+declare
+    v_limits jsonb := @schema@.tenant_limits(p_in_force, t.name, t.limits);
+begin
+    t.running := case when p_counted and t.name <> '' then t.running + p_started - p_ended else 0 end;
+    t.started_at := @schema@.after_starts(v_limits -> 'tenant_rate', t.started_at, p_now, p_started);
+    t.opens_at := case
+        when t.paused or t.running >= nullif((v_limits -> 'tenant_concurrency')::integer, 0) then 'infinity'
+        else @schema@.closed_until(v_limits -> 'tenant_rate', t.started_at, p_now) end;
+    return t;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.recount_tenants(s @schema@.subscriptions)
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_names text[];
+begin
+    with cleared as (update @schema@.tenants set running = 0 where subscription_id = s.id and running <> 0 returning name)
+    select array_agg(name) into v_names from cleared;
+    with counted as (
+        insert into @schema@.tenants (subscription_id, name, running)
+        select s.id, tenant, count(*) from @schema@.deliveries
+        where message_id = any (array(select unnest(@schema@.leased_ids(l)) from @schema@.leases l where subscription_id = s.id and s.counts_tenants))
+          and subscription_id = s.id and lease_id is not null and tenant <> ''
+        group by tenant
+        on conflict (subscription_id, name) do update set running = excluded.running
+        returning name
+    )
+    select v_names || array_agg(name) into v_names from counted;
+    perform @schema@.review_tenants(s, clock_timestamp(), v_names, null, null);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.recover(p_others @schema@.leases[], OUT lanes text[], OUT spilled boolean)
@@ -2329,7 +3135,7 @@ begin
     when 'relane' then
         -- Positions count through the whole subscription, so lanes that merge or split keep their order.
         update @schema@.deliveries d
-        set (lane, state) = (
+        set rank = null, (lane, state) = (
             select lane, case when d.state = 'dead' then d.state else @schema@.parked_state(lane) end
             from coalesce(@schema@.lane_of(s.serial, (select key from @schema@.messages where id = d.message_id)), '') lane)
         where message_id = any (v_ids) and subscription_id = s.id and (state <> 'dead' or lane <> '');
@@ -2352,6 +3158,20 @@ AS $$
     where subscription_id = p_subscription
       and spilled > 0 and spilled > (select count(*) from @schema@.holds where subscription_id = l.subscription_id and lease_id = l.id)
 $$;
+
+CREATE OR REPLACE FUNCTION @schema@.restore_tenants(s @schema@.subscriptions)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    if s.ranked then
+        perform @schema@.note_lined(s.id, array(
+            select distinct on (coalesce(tenant, '')) @schema@.offer_of(d) from @schema@.deliveries d
+            where subscription_id = s.id and rank is not null
+            order by coalesce(tenant, ''), rank, due_at, message_id));
+        perform @schema@.recount_tenants(s);
+    end if;
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.retell_page(s @schema@.subscriptions, p_after bigint, OUT upto bigint, OUT changed bigint)
  RETURNS record
@@ -2378,6 +3198,39 @@ begin
         select message_id, kind, s.pattern, at, who from unnest(v_last) where kind in ('cancelled', 'superseded')
         on conflict do nothing;
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.review_tenants(s @schema@.subscriptions, p_now timestamp with time zone, p_names text[], p_started text[], p_ended text[])
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+begin
+    if coalesce(p_names || p_started || p_ended, '{}') = '{}' then
+        return;
+    end if;
+    with reviewed as materialized (
+        select t.name, head.rank, head.due_at, head.message_id, t.running, t.started_at, t.opens_at,
+               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
+        from (
+            select name, sum(started)::integer as started, sum(ended)::integer as ended
+            from (select unnest(p_names), 0, 0 union all select unnest(p_started), 1, 0 union all select unnest(p_ended), 0, 1) u (name, started, ended)
+            group by name) runs
+        cross join lateral @schema@.reckon(
+            coalesce((select t from @schema@.tenants t where t.subscription_id = s.id and t.name = runs.name collate "C"), @schema@.tenant_row(s.id, runs.name)),
+            s.in_force, s.counts_tenants, p_now, runs.started, runs.ended) t
+        left join lateral (select * from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) limit 1) head on true
+    ), deleted as (
+        delete from @schema@.tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
+    )
+    insert into @schema@.tenants (subscription_id, name, rank, due_at, message_id, running, started_at, opens_at)
+    select s.id, name, rank, due_at, message_id, running, started_at, opens_at from reviewed where not idle
+    on conflict (subscription_id, name) do update
+    set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id,
+        running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone)
@@ -2409,7 +3262,10 @@ begin
     if not @schema@.vacate(s.id) then
         return null;
     elsif s.reshape is null then
-        update @schema@.subscriptions set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1) where id = s.id;
+        update @schema@.subscriptions
+        set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1),
+            ahead = (select array_agg(leapt) from unnest(ahead) leapt where leapt < p_first)
+        where id = s.id;
         s.reshape := @schema@.plan_reshape(case when p_consumer is null then '{forget,retell}' else '{forget,retell,inbox}' end::text[], p_first - 1)
             || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
     end if;
@@ -2434,7 +3290,7 @@ begin
     return v_count;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.runnable(s @schema@.subscriptions, w @schema@.request, p_arrivals @schema@.arrival[], p_closed text[], p_spilled boolean, OUT offers @schema@.arrival[], OUT positions bigint[], OUT lanes text[])
+CREATE OR REPLACE FUNCTION @schema@.runnable(s @schema@.subscriptions, w @schema@.request, p_arrivals @schema@.arrival[], p_closed text[], p_spilled boolean, OUT offers @schema@.arrival[], OUT positions bigint[], OUT lanes text[], OUT marked boolean)
  RETURNS record
  LANGUAGE plpgsql
 AS $$
@@ -2444,9 +3300,10 @@ declare
     v_latest  timestamptz;
     v_blocked text[];
 begin
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at)
-    into lanes, v_longest, v_latest
-    from (select lane, count(*) as messages, max(due_at) as due_at from unnest(p_arrivals) group by lane) by_lane;
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at),
+           sum(marks) > 0
+    into lanes, v_longest, v_latest, marked
+    from (select lane, count(*) as messages, max(due_at) as due_at, count(priority) as marks from unnest(p_arrivals) group by lane) by_lane;
 
     v_blocked := array(select unnest(lanes) intersect select unnest(p_closed));
     if lanes <> '{}' then
@@ -2465,7 +3322,7 @@ begin
         return;
     end if;
 
-    select array_agg(row(id, due_at, size, lane)::@schema@.arrival), array_agg(s.last_position + ordinality)
+    select array_agg(row(id, due_at, size, lane, tenant, priority)::@schema@.arrival), array_agg(s.last_position + ordinality)
     into offers, positions
     from (
         select * from (
@@ -2480,6 +3337,55 @@ begin
         where runs
         order by ordinality
     ) in_order;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.save_cursor(s @schema@.subscriptions)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    update @schema@.subscriptions
+    set last_id = s.last_id, seen = s.seen, target = s.target, resume_xid = s.resume_xid, resume_id = s.resume_id,
+        epoch = s.epoch, floor_id = s.floor_id, moved_at = s.moved_at, last_position = s.last_position, ahead = s.ahead
+    where id = s.id;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.serve(s @schema@.subscriptions, INOUT w @schema@.request, p_mine @schema@.leases, p_marked bigint[], p_hidden boolean, p_page integer, p_held text[], OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[], OUT more boolean, OUT behind boolean, OUT start_by timestamp with time zone)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+declare
+    v_rate  jsonb := s.in_force -> 'rate';
+    v_now   timestamptz;
+    v_seen  record;
+    v_taken record;
+begin
+    if s.in_force is not null then
+        w.room := greatest(least(w.room, least(w.slots, @schema@.places_left(s, w.lease)) - @schema@.lease_size(p_mine)), 0);
+    end if;
+    v_seen := @schema@.gather(s, w, p_marked, p_hidden, p_page, p_held);
+    more := v_seen.more;
+    behind := v_seen.behind;
+
+    v_now := clock_timestamp();
+    w.room := least(w.room, @schema@.starts_allowed(v_rate, s.started_at, v_now));
+    v_taken := @schema@.take_turns(s, w, v_now);
+    w := v_taken.w;
+    ids := v_taken.ids;
+    attempts := v_taken.attempts;
+    suspicions := v_taken.suspicions;
+    lanes := v_taken.lanes;
+    if s.in_force is null or ids = '{}' then
+        return;
+    end if;
+
+    if v_rate is not null then
+        s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
+        update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
+    end if;
+    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), (
+        select min(@schema@.slack_us(@schema@.tenant_limits(s.in_force, name, (@schema@.tenant_row(s.id, name)).limits) -> 'tenant_rate'))
+        from (select distinct unnest(v_taken.tenants)) taken (name))));
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.set_paused(p_subscription integer, p_paused boolean)
@@ -2514,7 +3420,11 @@ begin
         settled := settled + p_ack_runs[i + 1] - p_ack_runs[i] + 1;
     end loop;
     if l.claim > p_known then
-        v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(l, p_known));
+        v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(s, l, p_known));
+    end if;
+    if s.counts_tenants then
+        perform @schema@.free_places(s, l.id, p_acks || array(
+            select generate_series(p_ack_runs[i], p_ack_runs[i + 1]) from generate_series(1, cardinality(p_ack_runs), 2) i));
     end if;
     perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
@@ -2534,6 +3444,23 @@ begin
         from @schema@.maybe_parked(s.id, l.lanes || v_rest.lanes) queued
         where queued <> '{}';
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.slack_us(rate jsonb)
+ RETURNS double precision
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select case when (rate -> 'count')::float8 > 0 then least(0.015 * (rate -> 'per_us')::float8, 2e6) end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.starts_allowed(rate jsonb, started_at timestamp with time zone, now timestamp with time zone)
+ RETURNS integer
+ LANGUAGE plpgsql
+ IMMUTABLE
+AS $$
+declare
+    v_late_us float8 := extract(epoch from now - @schema@.next_start(rate, started_at, now)) * 1e6;
+begin
+    return case when v_late_us < 0 then 0 when v_late_us >= 0 then floor(v_late_us / @schema@.gap_us(rate)) + 1 end;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.store_lease(l @schema@.leases, p_held text[], p_ids bigint[], p_lanes text[], p_moved integer)
@@ -2747,6 +3674,7 @@ CREATE OR REPLACE FUNCTION @schema@.take_over(l @schema@.leases)
 AS $$
 declare
     c_error constant text := 'lease expired: the worker crashed, froze or lost the database while it held this message';
+    s       @schema@.subscriptions;
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
@@ -2776,6 +3704,8 @@ begin
         select message_id from @schema@.deliveries
         where message_id = any (v_free) and subscription_id = l.subscription_id and (lane = '' or lane <> all (v_busy)));
 
+    select * into s from @schema@.subscriptions where id = l.subscription_id;
+    perform @schema@.free_places(s, l.id, v_free);
     -- A committed delivery is done, and so is everything before it in its lane.
     perform @schema@.finish(l.subscription_id, l.id, l.worker, array(
         select message_id
@@ -2800,7 +3730,7 @@ begin
     perform @schema@.note_failures(l.subscription_id, array(
         select row(message_id, failed_at, 'crashed', attempts, l.worker, c_error)::@schema@.entry
         from @schema@.deliveries where message_id = any (v_free) and subscription_id = l.subscription_id));
-    perform @schema@.reopen(s.pattern, @schema@.ranges_of(v_free)) from @schema@.subscriptions s where s.id = l.subscription_id and @schema@.is_queue(s);
+    perform @schema@.reopen(s.pattern, @schema@.ranges_of(v_free)) where @schema@.is_queue(s);
 
     if v_busy = '{}' then
         delete from @schema@.leases where subscription_id = l.subscription_id and id = l.id;
@@ -2814,6 +3744,153 @@ begin
         perform @schema@.drop_ended_holds(l.subscription_id);
     end if;
     perform @schema@.promote(l.subscription_id, l.lanes || v_lanes, v_busy);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.take_turns(s @schema@.subscriptions, INOUT w @schema@.request, p_now timestamp with time zone, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[], OUT tenants text[])
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+#variable_conflict use_column
+declare
+    c_width  constant integer := 256; -- tenants in a round
+    c_rounds constant integer := 32;
+    c_stale  constant integer := 64;  -- a head is stored after about so many have been taken
+    v_turns    jsonb := s.turns;
+    v_next     record;
+    v_quota    integer;
+    v_round    record;
+    v_leased   record;
+    v_taken    integer;
+    v_pauses   boolean;
+    v_heads    bigint[] := '{}'; -- those that may have followers
+begin
+    ids := '{}';
+    for i in 0 .. c_rounds loop
+        exit when w.room <= 0 or w.bytes <= 0;
+        if i = 0 then
+            continue when not w.suspect;
+            select array_agg(@schema@.offer_of(d)) as offers, array_agg(d.attempts) as attempts, array_agg(d.suspicion::integer) as suspicions,
+                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed
+            into v_round
+            from @schema@.first_suspect(s.id) d, @schema@.tenant_row(s.id, coalesce(d.tenant, '')) t
+            where d.due_at <= p_now;
+            continue when v_round.offers is null;
+            if @schema@.tenant_room(s, @schema@.tenant_row(s.id, v_round.tenants[1]), p_now) = 0 then
+                v_round.offers := null;
+            end if;
+        else
+            v_next := @schema@.next_in_turn(s.id, v_turns, least(w.room, c_width));
+            v_turns := v_next.turns;
+            exit when v_next.rank is null;
+            v_quota := w.room / cardinality(v_next.tenants);
+            -- One delivery more than a tenant may take shows that it stays at this rank.
+            select array_agg(offer) filter (where taken) as offers, array_agg(attempts) filter (where taken) as attempts,
+                   array_agg(suspicion::integer) filter (where taken) as suspicions, array_agg((offer).lane) filter (where taken) as lanes,
+                   array_agg(name) filter (where taken) as tenants, array_agg((offer).id) filter (where taken and (offer).lane <> '') as heads,
+                   array_agg(name) filter (where not taken and n > 1 and hashint8((offer).id) & (c_stale - 1) >= n - 1) as changed
+            into v_round
+            from (
+                select t.name, d.*, d.n <= a.most as taken
+                from unnest(v_next.tenants) with ordinality t
+                cross join lateral (
+                    select least(v_quota, case when s.in_force is not null then @schema@.tenant_room(s, v_next.tenants[t.ordinality], p_now) end) as most
+                    offset 0) a
+                cross join lateral (
+                    select @schema@.offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
+                    from (select * from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where rank <= t.rank limit a.most + 1) d) d
+                order by d.n, t.ordinality) in_turn;
+            v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
+        end if;
+
+        v_leased := @schema@.lease(s.id, w, v_round.offers, null);
+        w := v_leased.w;
+        v_taken := cardinality(v_leased.ids);
+        ids := ids || v_leased.ids;
+        attempts := attempts || v_round.attempts[:v_taken];
+        suspicions := suspicions || v_round.suspicions[:v_taken];
+        lanes := lanes || array_remove(v_round.lanes[:v_taken], '');
+        tenants := tenants || v_round.tenants[:v_taken];
+        v_heads := v_heads || v_round.heads;
+        if i = 0 then
+            w.suspect := v_taken = 0;
+        elsif v_taken > 0 then
+            v_turns := coalesce(v_turns, '{}') || jsonb_build_object(v_next.rank::text, v_round.tenants[v_taken]);
+        end if;
+        perform @schema@.review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
+    end loop;
+    if v_turns is distinct from s.turns then
+        update @schema@.subscriptions set turns = v_turns where id = s.id;
+    end if;
+
+    -- Room that no first of a lane wants goes to their followers, unless only what can start may be leased.
+    if v_turns is null and s.in_force is null and v_heads <> '{}' and w.room > 0 and w.bytes > 0 and w.run > 1 then
+        v_pauses := @schema@.has_rules(s.id);
+        v_quota := least(w.run - 1, 1 + w.room / cardinality(v_heads));
+        select array_agg(@schema@.offer_of(f)) as offers, array_agg(f.attempts) as attempts, array_agg(f.suspicion::integer) as suspicions
+        into v_round
+        from (select * from @schema@.deliveries where message_id = any (v_heads) and subscription_id = s.id offset 0) head
+        cross join lateral @schema@.followers(head, v_quota, p_now, v_pauses) f;
+        v_leased := @schema@.lease(s.id, w, v_round.offers, null);
+        w := v_leased.w;
+        ids := ids || v_leased.ids;
+        attempts := attempts || v_round.attempts[:cardinality(v_leased.ids)];
+        suspicions := suspicions || v_round.suspicions[:cardinality(v_leased.ids)];
+    end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.tenant_held_by(t @schema@.tenants)
+ RETURNS text
+ LANGUAGE sql
+ STABLE
+AS $$
+    select case
+        when t.paused then 'tenant_paused'
+        when t.opens_at = 'infinity' then case when @schema@.is_worked(t.subscription_id) then 'tenant_concurrency' end
+        when @schema@.just_closed(t.opens_at) then 'tenant_rate' end
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.tenant_limits(p_in_force jsonb, p_name text, p_own jsonb)
+ RETURNS jsonb
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select case when p_name = '' then null when p_own is null then p_in_force else p_in_force || p_own end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.tenant_of(metadata jsonb)
+ RETURNS text
+ LANGUAGE sql
+ IMMUTABLE PARALLEL SAFE
+AS $$
+    select case when @schema@.is_marked(metadata) then coalesce(left(metadata ->> '_outbox_tenant', 255), '') end
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.tenant_room(s @schema@.subscriptions, t @schema@.tenants, p_now timestamp with time zone)
+ RETURNS integer
+ LANGUAGE plpgsql
+ IMMUTABLE
+AS $$
+declare
+    v_limits jsonb := @schema@.tenant_limits(s.in_force, t.name, t.limits);
+    v_places integer := nullif((v_limits -> 'tenant_concurrency')::integer, 0) - t.running;
+begin
+    return case when v_places <= 0 then 0 else least(v_places, @schema@.starts_allowed(v_limits -> 'tenant_rate', t.started_at, p_now)) end;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.tenant_row(p_subscription integer, p_name text)
+ RETURNS @schema@.tenants
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+declare
+    t @schema@.tenants;
+begin
+    select * into t from @schema@.tenants where subscription_id = p_subscription and name = p_name;
+    if not found then
+        t.subscription_id := p_subscription;
+        t.name := p_name;
+        t.running := 0;
+        t.paused := false;
+    end if;
+    return t;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.tidy(p_chore text, OUT deleted bigint, OUT more boolean)
@@ -3062,6 +4139,7 @@ begin
     if (@schema@.carry_on(s)).steps <> '{}' then
         return null;
     end if;
+    perform @schema@.forget_tenants(s);
     delete from @schema@.subscriptions where id = s.id;
     return true;
 end $$;
@@ -3122,12 +4200,17 @@ begin
     end if;
     select array_agg(ctid), array_agg(message_id), array_agg(message_id) filter (where outcome <> 'superseded') into v_rows, v_ids, v_stop
     from (
-        select ctid, * from @schema@.cancels c
-        where queue = s.pattern and not deferred and message_id <= s.last_id
-          and (select @schema@.admitted(s, m.id, m.xid) from @schema@.messages m where m.id = c.message_id) is not false
-        order by message_id
-        limit c_rows
-        for update skip locked) page;
+        select * from (
+            select ctid, * from @schema@.cancels where message_id = any (s.ahead) and queue = s.pattern and not deferred for update skip locked) leapt
+        union all
+        select * from (
+            select ctid, * from @schema@.cancels c
+            where queue = s.pattern and not deferred and message_id <= s.last_id
+              and (select @schema@.admitted(s, m.id, m.xid) from @schema@.messages m where m.id = c.message_id) is not false
+            order by message_id
+            limit c_rows
+            for update skip locked) passed
+        limit c_rows) page;
     if v_rows is null then
         return false;
     end if;

@@ -20,13 +20,24 @@ begin
     end if;
 
     alter table @schema@.deliveries add waits_for text collate "C", add kept_error text,
-        add last_run boolean, add unproven integer, add cancelled boolean;
+        add last_run boolean, add unproven integer, add cancelled boolean,
+        add tenant text collate "C", add priority smallint, add rank smallint;
+    drop index @schema@.deliveries_due;
+    create index deliveries_due on @schema@.deliveries (
+        subscription_id, (case when suspicion >= 2 then 2 when priority is null then 0 else 1 end), due_at, message_id
+    ) where state = 'due' and rank is null;
+    create index deliveries_lined on @schema@.deliveries (subscription_id, coalesce(tenant, ''), rank, due_at, message_id)
+        where rank is not null;
+    alter type @schema@.arrival add attribute tenant text collate "C", add attribute priority smallint;
     alter table @schema@.subscriptions
         add due_from timestamptz not null default '-infinity', add due_from_id bigint not null default 0, add due_until timestamptz,
         add reshape jsonb, add paused_for_change boolean not null default false, add revision integer not null default 0,
         add expires_at timestamptz, add after_id bigint not null default 0, alter id set cycle,
         add known_after bigint not null default 0, add unsuccessful bigint not null default 0,
-        add failing_since timestamptz, add failed_runs bigint not null default 0, add resumed_at timestamptz;
+        add failing_since timestamptz, add failed_runs bigint not null default 0, add resumed_at timestamptz,
+        add ranked boolean not null default false, add turns jsonb, add ahead bigint[],
+        add limits jsonb, add overrides jsonb, add in_force jsonb, add counts_tenants boolean not null default false,
+        add started_at timestamptz, add opens_at timestamptz;
     update @schema@.subscriptions set known_after = last_id;
     create index subscriptions_expiring on @schema@.subscriptions (expires_at) where expires_at is not null;
     alter table @schema@.leases add ids int8multirange, add spilled integer not null default 0, add strained smallint not null default 0,

@@ -30,7 +30,9 @@ CREATE TYPE outbox.arrival AS (
 	id bigint,
 	due_at timestamp with time zone,
 	size integer,
-	lane text COLLATE pg_catalog."C"
+	lane text COLLATE pg_catalog."C",
+	tenant text COLLATE pg_catalog."C",
+	priority smallint
 );
 
 
@@ -159,7 +161,16 @@ CREATE TABLE outbox.subscriptions (
     unsuccessful bigint DEFAULT 0 NOT NULL,
     failing_since timestamp with time zone,
     failed_runs bigint DEFAULT 0 NOT NULL,
-    resumed_at timestamp with time zone
+    resumed_at timestamp with time zone,
+    ranked boolean DEFAULT false NOT NULL,
+    turns jsonb,
+    ahead bigint[],
+    limits jsonb,
+    overrides jsonb,
+    in_force jsonb,
+    counts_tenants boolean DEFAULT false NOT NULL,
+    started_at timestamp with time zone,
+    opens_at timestamp with time zone
 )
 WITH (fillfactor='20', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
 
@@ -185,8 +196,14 @@ begin
     if v_log.arrivals <> '{}' and "outbox".is_queue(s) then
         v_log.arrivals := "outbox".turn_away(s, v_log.arrivals);
     end if;
-    if v_log.arrivals <> '{}' then
+    if v_log.arrivals <> '{}' and w.room = 0 then
+        perform "outbox".park(s.id, s.last_position, v_log.arrivals, '{}', p_held);
+    elsif v_log.arrivals <> '{}' then
         v_offer := "outbox".runnable(s, w, v_log.arrivals, p_closed, p_spilled);
+        if v_offer.marked then
+            select * into v_offer.offers, v_offer.positions from "outbox".in_rank_order(v_offer.offers, v_offer.positions);
+            update "outbox".subscriptions set ranked = true where id = s.id and not ranked;
+        end if;
         v_leased := "outbox".lease(s.id, w, v_offer.offers, v_offer.positions);
         w := v_leased.w;
         ids := v_leased.ids;
@@ -248,11 +265,11 @@ end $$;
 CREATE FUNCTION outbox.admitted(s outbox.subscriptions, id bigint, xid xid8) RETURNS boolean
     LANGUAGE sql IMMUTABLE PARALLEL SAFE
     AS $_$
-    select $2 <= s.last_id and (
+    select case when $2 > s.last_id then $2 = any (s.ahead) is true else
         $2 <= s.floor_id
         or pg_visible_in_snapshot($3, s.seen)
         or (s.target is not null and pg_visible_in_snapshot($3, s.target) and ($3, $2) <= (s.resume_xid, s.resume_id))
-    )
+    end
 $_$;
 
 
@@ -319,6 +336,7 @@ begin
         return;
     end if;
     perform "outbox".restore_holdings(s.id);
+    perform "outbox".restore_tenants(s);
     select pg_current_snapshot(), array(
         select "outbox".arrival_of(m, s.serial)
         from "outbox".messages m
@@ -338,6 +356,21 @@ begin
     s.resume_id := null;
     s.moved_at := clock_timestamp();
     perform "outbox".save_cursor(s);
+end $$;
+
+
+--
+-- Name: after_starts(jsonb, timestamp with time zone, timestamp with time zone, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.after_starts(rate jsonb, started_at timestamp with time zone, now timestamp with time zone, starts integer) RETURNS timestamp with time zone
+    LANGUAGE plpgsql IMMUTABLE
+    AS $$
+begin
+    if starts = 0 and "outbox".gap_us(rate) is not null then
+        return started_at;
+    end if;
+    return "outbox".next_start(rate, started_at, now) + "outbox".microseconds((starts - 1) * "outbox".gap_us(rate));
 end $$;
 
 
@@ -450,7 +483,7 @@ CREATE FUNCTION outbox.arrival_of(m outbox.messages, serial boolean) RETURNS out
     LANGUAGE sql STABLE
     AS $$
     select row(m.id, coalesce(m.due_at, m.published_at), octet_length(m.payload) + coalesce(pg_column_size(m.metadata), 0),
-               "outbox".lane_of(serial, m.key))::"outbox".arrival
+               "outbox".lane_of(serial, m.key), "outbox".tenant_of(m.metadata), "outbox".priority_of(m.metadata))::"outbox".arrival
 $$;
 
 
@@ -740,7 +773,7 @@ declare
     v_leased record;
 begin
     if (v_first.due_at <= v_now) is not true and not (w.suspect and exists (
-        select from "outbox".deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now)
+        select from "outbox".deliveries d where subscription_id = s.id and "outbox".in_pile(d, 'apart') and due_at <= v_now)
     ) then
         ids := '{}';
         return;
@@ -748,50 +781,35 @@ begin
 
     -- Share the room among as many lanes as can run side by side.
     select count(*) into v_heads from (
-        select from "outbox".deliveries
-        where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+        select from "outbox".deliveries d
+        where subscription_id = s.id and "outbox".in_pile(d, 'plain') and due_at <= v_now
           and (due_at, message_id) >= (v_first.due_at, v_first.id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
 
     -- The lateral join yields each lane in order.
-    select array_agg(row(message_id, due_at, size, lane)::"outbox".arrival), array_agg(attempts), array_agg(suspicion), array_agg(lane)
+    select array_agg("outbox".offer_of(d)), array_agg((d).attempts), array_agg((d).suspicion), array_agg((d).lane)
     into v_offers, attempts, suspicions, lanes
     from (
-        select run.*
+        select run.d
         from (
             select * from (
-                select * from "outbox".deliveries
-                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and due_at <= v_now and w.suspect
+                select d from "outbox".deliveries d
+                where subscription_id = s.id and "outbox".in_pile(d, 'apart') and due_at <= v_now and w.suspect
                 order by due_at, message_id
                 limit 1
                 for update skip locked) apart
             union all
             select * from (
-                select * from "outbox".deliveries
-                where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and due_at <= v_now
+                select d from "outbox".deliveries d
+                where subscription_id = s.id and "outbox".in_pile(d, 'plain') and due_at <= v_now
                   and (due_at, message_id) >= (v_first.due_at, v_first.id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
         ) head
-        cross join lateral (
-            select head.message_id, head.due_at, head.lane, head.size, head.attempts, head.suspicion
-            union all
-            select message_id, due_at, lane, size, attempts, suspicion
-            from (
-                select *, bool_and(due_at <= v_now and suspicion < 2) over (rows unbounded preceding) as unbroken
-                from (
-                    select * from "outbox".deliveries f
-                    where f.subscription_id = s.id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased'
-                      and f.position > head.position
-                    order by f.position
-                    limit greatest(v_run - 1, 0)) behind
-            ) followers
-            -- A head that has failed may well fail again, so it comes without followers.
-            where head.lane <> '' and head.failed_at is null and unbroken
-        ) run
+        cross join lateral (select head.d union all select f from "outbox".followers(head.d, greatest(v_run - 1, 0), v_now, false) f) run
         limit w.room
     ) offered;
 
@@ -819,6 +837,15 @@ CREATE FUNCTION outbox.cloned() RETURNS boolean
         where m.xid >= pg_snapshot_xmax(pg_current_snapshot()) and m.xid is distinct from pg_current_xact_id_if_assigned()
           and m.id > floor_id and cluster = (select system_identifier from pg_control_system()))
 $$;
+
+
+--
+-- Name: closed_until(jsonb, timestamp with time zone, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.closed_until(rate jsonb, started_at timestamp with time zone, now timestamp with time zone) RETURNS timestamp with time zone
+    LANGUAGE sql IMMUTABLE
+    AS $$ select nullif(greatest("outbox".next_start(rate, started_at, now), now), now) $$;
 
 
 --
@@ -878,6 +905,27 @@ $_$;
 
 
 --
+-- Name: declare_limits(integer, jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.declare_limits(p_subscription integer, p_limits jsonb) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    s "outbox".subscriptions;
+begin
+    p_limits := nullif(p_limits, '{}');
+    if exists (select from "outbox".subscriptions where id = p_subscription and limits is not distinct from p_limits) then
+        return false;
+    end if;
+    s := "outbox".lock_subscription(p_subscription);
+    s.limits := p_limits;
+    perform "outbox".enforce(s);
+    return true;
+end $$;
+
+
+--
 -- Name: deletable(outbox.sweep, timestamp with time zone, bigint, bigint); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -903,7 +951,7 @@ begin
         left join readers r on r.topic = m.topic
         left join "outbox".heard(array(select distinct topic from aged), p_after, p_upto) h on h.topic = m.topic
         where (
-            select bool_and("outbox".admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
+            select bool_and(m.id <= s.last_id and "outbox".admitted(s, m.id, m.xid) and m.published_at <= s.moved_at) is not false
                 and (bool_or(m.id > s.after_id) or h.ids @> m.id or w.unsubscribed
                     or m.id in (select message_id from "outbox".cancels where message_id > p_after and message_id <= p_upto and not spare))
             from unnest(r.subscriptions) s)
@@ -1013,8 +1061,9 @@ begin
     -- After a crash, nobody has listened to what lies beyond the cursor.
     v_upto := case when s.expires_at > now() then "outbox".last_message_id() else s.last_id end;
     v_page := array(
-        (select message_id from "outbox".deliveries where subscription_id = s.id and state = 'due' and (suspicion >= 2) in (false, true)
-         order by suspicion >= 2, due_at limit c_rows)
+        (select message_id from "outbox".deliveries d where subscription_id = s.id and "outbox".in_piles(d) limit c_rows)
+        union all
+        (select message_id from "outbox".deliveries where subscription_id = s.id and rank is not null order by coalesce(tenant, ''), rank limit c_rows)
         union all
         (select message_id from "outbox".deliveries where subscription_id = s.id and state <> 'leased' and lane <> ''
          order by lane, position limit c_rows));
@@ -1032,6 +1081,7 @@ begin
         return false;
     end if;
 
+    perform "outbox".forget_tenants(s);
     delete from "outbox".subscriptions where id = s.id;
     insert into "outbox".listened as old (pattern, hour, after_id, upto_id, noted_at)
     select s.pattern, floor(date_part('epoch', now()) / 3600), s.after_id, v_upto, now()
@@ -1069,6 +1119,39 @@ begin
             outcome := 'succeeded';
         end if;
     end if;
+end $$;
+
+
+--
+-- Name: enforce(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.enforce(s outbox.subscriptions) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_was jsonb := s.in_force;
+    v_own boolean := exists (select from "outbox".tenants where subscription_id = s.id and limits is not null);
+    v_now timestamptz := clock_timestamp();
+begin
+    select coalesce(jsonb_object_agg(key, value), case when v_own then '{}'::jsonb end) into s.in_force
+    from jsonb_each(coalesce(s.limits, '{}') || coalesce(s.overrides, '{}'))
+    where coalesce(value -> 'count', value) <> '0';
+    update "outbox".subscriptions
+    set limits = s.limits, overrides = s.overrides, in_force = s.in_force, ranked = true,
+        counts_tenants = v_own or coalesce(s.in_force ? 'tenant_concurrency', false),
+        started_at = "outbox".after_starts(s.in_force -> 'rate', started_at, v_now, 0),
+        opens_at = "outbox".closed_until(s.in_force -> 'rate', started_at, v_now), resumed_at = v_now
+    where id = s.id
+    returning * into s;
+
+    update "outbox".leases l set ids = "outbox".ranges_of("outbox".leased_ids(l)) where subscription_id = s.id and ids is null;
+    perform "outbox".recount_tenants(s);
+    -- Exchanges review these in pages.
+    if v_was -> 'tenant_rate' is distinct from s.in_force -> 'tenant_rate' then
+        update "outbox".tenants set opens_at = v_now where subscription_id = s.id and opens_at < 'infinity' and opens_at > v_now;
+    end if;
+    perform "outbox".wake(s.pattern);
 end $$;
 
 
@@ -1128,10 +1211,10 @@ end $$;
 
 
 --
--- Name: exchange(integer, boolean, boolean, bigint, bigint, bigint, interval, boolean, integer, bigint, integer, integer, boolean, integer, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[], text, text, interval, text, integer, bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: exchange(integer, boolean, boolean, bigint, bigint, bigint, interval, boolean, integer, bigint, integer, integer, boolean, integer, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[], text, text, interval, text, integer, bigint[], bigint[], integer); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT new_pattern text) RETURNS record
+CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT start_within_us bigint, OUT new_pattern text) RETURNS record
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -1156,12 +1239,15 @@ declare
     v_settled record;
     v_claimed record;
     v_new     record;
+    v_sight   record;
+    v_ranks   boolean := false;
 begin
     ids := '{}';
     bytes := 0;
     stalled := '{}';
     more := false;
     contended := false;
+    behind := false;
 
     if p_claim = 1 and p_keep_alive is null then
         v_looked := "outbox".look(p_subscription, p_serial, p_dead_blocks, p_pattern, w);
@@ -1214,7 +1300,8 @@ begin
         stalled := v_settled.stalled;
         p_lanes := p_lanes || v_settled.stalled_lanes;
         p_full_lanes := p_full_lanes || v_settled.stalled_lanes;
-        if p_given_back <> '{}' and p_notify then
+        -- Under a limit, others wait for the places that this worker does not want again.
+        if p_notify and (p_given_back <> '{}' or (s.in_force is not null and v_moved > 0 and w.room = 0)) then
             perform "outbox".wake(s.pattern);
         end if;
     end if;
@@ -1226,12 +1313,29 @@ begin
         more := "outbox".withdraw(s, v_theirs || p_lanes);
     end if;
 
+    if not s.paused and not more and (w.room > 0 or p_ahead > 0) then
+        v_sight := "outbox".foresee(s, w);
+        v_ranks := v_sight.ranks;
+    end if;
+
     status := 'ok';
     if s.paused then
         status := 'paused';
         more := false;
     elsif more then
         null; -- what is due may be withdrawn
+    elsif v_ranks then
+        -- All the workers read ahead, and each waits for the pages of the others.
+        v_claimed := "outbox".serve(
+            s, w, v_mine, v_sight.marked, v_sight.hidden, (p_ahead + cardinality(v_others)) / (1 + cardinality(v_others) / 2), v_theirs || p_lanes);
+        w := v_claimed.w;
+        ids := v_claimed.ids;
+        attempts := v_claimed.attempts;
+        suspicions := v_claimed.suspicions;
+        v_lanes := v_lanes || v_claimed.lanes;
+        more := v_claimed.more;
+        behind := v_claimed.behind;
+        start_within_us := date_part('epoch', v_claimed.start_by - statement_timestamp()) * 1e6;
     elsif w.room > 0 and v_others <> '{}' and "outbox".yields(s, w) then
         status := 'yielded';
     elsif w.room > 0 then
@@ -1249,8 +1353,8 @@ begin
             more := v_new.more;
             contended := v_new.contended;
         end if;
-        bytes := p_bytes - w.bytes;
     end if;
+    bytes := p_bytes - w.bytes;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
         if v_mine.id is null then
@@ -1265,14 +1369,16 @@ begin
             v_mine.slow_since := array(select statement_timestamp() - us * interval '1 microsecond' from unnest(p_slow_us) us);
         end if;
         v_mine.expires_at := clock_timestamp() + p_lease_time;
-        if p_hungry and ids <> '{}' then
+        if p_hungry and ids <> '{}' and not v_ranks then
             v_mine.hungry_until := clock_timestamp() + c_hungry_for;
         end if;
         perform "outbox".store_lease(v_mine, p_lanes, ids, v_lanes, v_moved + cardinality(ids));
     elsif v_mine.id is not null then
         delete from "outbox".leases where subscription_id = s.id and id = p_lease;
     end if;
-    wait_us := date_part('epoch', "outbox".next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
+    if s.in_force is null or "outbox".lease_size(v_mine) + cardinality(ids) < w.slots then
+        wait_us := date_part('epoch', "outbox".next_due(s.id, w.lease, w.suspect) - clock_timestamp()) * 1e6;
+    end if;
 end $$;
 
 
@@ -1417,8 +1523,12 @@ begin
     elsif s.due_until is not null then
         select f.due_from, f.due_from_id into s.due_from, s.due_from_id from "outbox".subscriptions f where f.id = s.id;
     end if;
-    select d.due_at, d.message_id into due_at, id from "outbox".deliveries d
-    where d.subscription_id = s.id and d.state = 'due' and (d.suspicion >= 2) is false and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+    select d.due_at, d.message_id into due_at, id
+    from unnest('{plain,marked}'::text[]) pile cross join lateral (
+        select d.due_at, d.message_id from "outbox".deliveries d
+        where d.subscription_id = s.id and "outbox".in_pile(d, pile) and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
+        order by d.due_at, d.message_id
+        limit 1) d
     order by d.due_at, d.message_id
     limit 1;
 
@@ -1430,6 +1540,108 @@ begin
     elsif v_expired then
         update "outbox".subscriptions f set due_from = default, due_from_id = default, due_until = null where f.id = s.id;
     end if;
+end $$;
+
+
+--
+-- Name: deliveries; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.deliveries (
+    message_id bigint NOT NULL,
+    "position" bigint NOT NULL,
+    due_at timestamp with time zone NOT NULL,
+    lease_id bigint,
+    claim bigint,
+    subscription_id integer NOT NULL,
+    state outbox.delivery_state NOT NULL,
+    size integer NOT NULL,
+    attempts integer DEFAULT 0 NOT NULL,
+    suspicion smallint DEFAULT 0 NOT NULL,
+    committed boolean DEFAULT false NOT NULL,
+    lane text NOT NULL COLLATE pg_catalog."C",
+    failed_at timestamp with time zone,
+    last_error text,
+    waits_for text COLLATE pg_catalog."C",
+    kept_error text,
+    last_run boolean,
+    unproven integer,
+    cancelled boolean,
+    tenant text COLLATE pg_catalog."C",
+    priority smallint,
+    rank smallint
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='20000', autovacuum_vacuum_cost_delay='1');
+
+
+--
+-- Name: first_suspect(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.first_suspect(p_subscription integer) RETURNS SETOF outbox.deliveries
+    LANGUAGE sql STABLE
+    AS $$
+    select * from "outbox".deliveries d
+    where d.subscription_id = p_subscription and "outbox".in_pile(d, 'apart')
+      and (select t.opens_at from "outbox".tenants t where t.subscription_id = p_subscription and t.name = d.tenant) is null
+    order by d.due_at, d.message_id
+    limit 1
+$$;
+
+
+--
+-- Name: followers(outbox.deliveries, integer, timestamp with time zone, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.followers(head outbox.deliveries, p_most integer, p_now timestamp with time zone, p_pauses boolean) RETURNS SETOF outbox.deliveries
+    LANGUAGE sql STABLE
+    AS $$
+    select (f).*
+    from (
+        select f, bool_and((f).due_at <= p_now and (f).suspicion < 2 and not (p_pauses and "outbox".is_paused((f).subscription_id, (f).tenant)))
+            over (rows unbounded preceding) as unbroken
+        from (
+            select f from "outbox".deliveries f
+            where f.subscription_id = head.subscription_id and f.lane = head.lane and f.lane <> '' and f.state <> 'leased' and f.position > head.position
+            order by f.position
+            limit p_most) behind
+    ) judged
+    where head.lane <> '' and head.failed_at is null and unbroken
+$$;
+
+
+--
+-- Name: foresee(outbox.subscriptions, outbox.request); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.foresee(s outbox.subscriptions, w outbox.request, OUT ranks boolean, OUT marked bigint[], OUT hidden boolean) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_high  bigint := "outbox".last_message_id();
+    v_found record;
+begin
+    marked := '{}';
+    hidden := false;
+    if not s.serial and s.in_force is null then
+        v_found := "outbox".marked_unread(s, v_high);
+        marked := v_found.ids;
+        hidden := v_found.hidden;
+    end if;
+    ranks := s.in_force is not null or s.turns is not null
+        or ((hidden or marked <> '{}') and (s.target is not null or v_high - s.last_id > least(w.room, w.admit)));
+    if ranks or not (s.ranked or hidden or marked <> '{}') then
+        return;
+    end if;
+
+    v_found := "outbox".first_due(s);
+    if v_found.due_at <= clock_timestamp() then
+        ranks := hidden or marked <> '{}' or "outbox".pile_head(s.id, 'marked', v_found.due_at, v_found.id) <= clock_timestamp();
+    end if;
+    if s.ranked and ranks is not true then
+        ranks := exists (select from "outbox".tenants where subscription_id = s.id);
+    end if;
+    ranks := ranks is true;
 end $$;
 
 
@@ -1483,24 +1695,96 @@ ALTER TABLE ONLY outbox.leases ALTER COLUMN ids SET STORAGE EXTERNAL;
 
 
 --
--- Name: forget_claims(outbox.leases, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: forget_claims(outbox.subscriptions, outbox.leases, bigint); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.forget_claims(l outbox.leases, p_known bigint) RETURNS bigint[]
+CREATE FUNCTION outbox.forget_claims(s outbox.subscriptions, l outbox.leases, p_known bigint) RETURNS bigint[]
     LANGUAGE plpgsql
     AS $$
 declare
     v_ids bigint[] := "outbox".leased_ids(l);
 begin
-    with forgotten as (
-        update "outbox".deliveries
-        set state = "outbox".parked_state(lane), lease_id = null, claim = null
-        where message_id = any (v_ids) and subscription_id = l.subscription_id and lease_id = l.id and claim > p_known
-        returning message_id
-    )
-    select array(select message_id from forgotten) into v_ids;
-    perform "outbox".note_due(l.subscription_id, v_ids);
+    v_ids := array(
+        select message_id from "outbox".deliveries where message_id = any (v_ids) and subscription_id = s.id and lease_id = l.id and claim > p_known);
+    perform "outbox".free_places(s, l.id, v_ids);
+    update "outbox".deliveries set state = "outbox".parked_state(lane), lease_id = null, claim = null
+    where message_id = any (v_ids) and subscription_id = s.id;
+    perform "outbox".note_due(s.id, v_ids);
     return v_ids;
+end $$;
+
+
+--
+-- Name: forget_tenants(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.forget_tenants(s outbox.subscriptions) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if s.ranked then
+        delete from "outbox".tenants where subscription_id = s.id;
+    end if;
+end $$;
+
+
+--
+-- Name: free_places(outbox.subscriptions, bigint, bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.free_places(s outbox.subscriptions, p_lease bigint, p_ids bigint[]) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if s.counts_tenants then
+        perform "outbox".review_tenants(s, clock_timestamp(), null, null, array(
+            select tenant from "outbox".deliveries where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease and tenant <> ''));
+    end if;
+end $$;
+
+
+--
+-- Name: gap_us(jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.gap_us(rate jsonb) RETURNS double precision
+    LANGUAGE sql IMMUTABLE
+    AS $$ select ((rate -> 'per_us')::float8 + 2 * "outbox".slack_us(rate)) / nullif((rate -> 'count')::float8, 0) $$;
+
+
+--
+-- Name: gather(outbox.subscriptions, outbox.request, bigint[], boolean, integer, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.gather(s outbox.subscriptions, w outbox.request, p_marked bigint[], p_hidden boolean, p_page integer, p_held text[], OUT more boolean, OUT behind boolean) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+declare
+    c_new_share constant integer := 8; -- as in claim
+    -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
+    v_ahead boolean := p_hidden or s.in_force is not null;
+    v_room  integer := w.room;
+    v_short boolean;
+    v_leapt record;
+begin
+    if p_marked <> '{}' and not (p_hidden and s.target is null and p_marked[1] <= s.last_id + p_page) then
+        v_leapt := "outbox".leap(s, p_marked, p_held);
+        s := v_leapt.s;
+        v_ahead := v_ahead or not v_leapt.whole;
+    end if;
+
+    v_short := "outbox".line_up_plain(s, v_room) < v_room;
+    w.room := 0;
+    w.admit := case when v_ahead or v_short then greatest(p_page, w.admit) else (w.admit + c_new_share - 1) / c_new_share end;
+    more := false;
+    if w.admit > 0 then
+        more := ("outbox".admit(s, w, p_held, '{}', false)).more;
+    end if;
+    if v_short then
+        perform "outbox".line_up_plain(s, v_room);
+    end if;
+    behind := "outbox".line_up_marked(s);
+    behind := "outbox".open_tenants(s) or behind or (v_ahead and more);
 end $$;
 
 
@@ -1524,6 +1808,7 @@ begin
     where message_id = any (array(select unnest(p_ids) except select unnest(v_locked)))
       and subscription_id = s.id and lease_id = l.id;
 
+    perform "outbox".free_places(s, l.id, v_locked);
     -- A commit whose reply was lost looked like a failure to the worker.
     perform "outbox".finish(s.id, l.id, l.worker, array(
         select message_id from "outbox".deliveries where message_id = any (v_locked) and subscription_id = s.id and committed));
@@ -1562,6 +1847,28 @@ end $$;
 
 
 --
+-- Name: has_lined(outbox.subscriptions, boolean, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.has_lined(s outbox.subscriptions, p_paused boolean, p_upto bigint) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if not s.ranked then
+        return false;
+    end if;
+    return exists (
+        select from "outbox".tenants t
+        cross join lateral (select from "outbox".line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where message_id + 0 <= p_upto limit 1) d
+        where t.subscription_id = s.id and t.paused = p_paused);
+end $$;
+
+
+--
 -- Name: has_requests(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1569,9 +1876,26 @@ CREATE FUNCTION outbox.has_requests(s outbox.subscriptions) RETURNS boolean
     LANGUAGE plpgsql STABLE
     AS $$
 begin
+    if s.ahead is not null then
+        if exists (select from "outbox".cancels where message_id = any (s.ahead) and queue = s.pattern and not deferred) then
+            return true;
+        end if;
+    end if;
     return (
         select message_id from "outbox".cancels where queue = s.pattern and not deferred and message_id <= s.last_id order by message_id limit 1
     ) is not null;
+end $$;
+
+
+--
+-- Name: has_rules(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.has_rules(p_subscription integer) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return exists (select from "outbox".tenants where subscription_id = p_subscription and (paused or limits is not null));
 end $$;
 
 
@@ -1605,6 +1929,27 @@ begin
         join unnest(v_ids) with ordinality wild (spans, n) on wild.n = pair.pattern_id
     ) found (t, span)
     group by t;
+end $$;
+
+
+--
+-- Name: held_by(outbox.subscriptions, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.held_by(s outbox.subscriptions, p_tenant text) RETURNS text
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    v_own text;
+begin
+    if s.ranked and p_tenant <> '' then
+        v_own := "outbox".tenant_held_by("outbox".tenant_row(s.id, p_tenant));
+    end if;
+    return case
+        when v_own = 'tenant_paused' then v_own
+        when "outbox".places_left(s, null) <= 0 and "outbox".is_worked(s.id) then 'concurrency'
+        when "outbox".just_closed(s.opens_at) then 'rate'
+        else v_own end;
 end $$;
 
 
@@ -1666,6 +2011,53 @@ CREATE FUNCTION outbox.ids_in(p_ranges int8multirange) RETURNS SETOF bigint
 
 
 --
+-- Name: in_pile(outbox.deliveries, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.in_pile(d outbox.deliveries, pile text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    AS $$
+    select d.state = 'due' and d.rank is null
+        and case when d.suspicion >= 2 then 2 when d.priority is null then 0 else 1 end = case pile when 'plain' then 0 when 'marked' then 1 when 'apart' then 2 end
+$$;
+
+
+--
+-- Name: in_piles(outbox.deliveries); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.in_piles(d outbox.deliveries) RETURNS boolean
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    AS $$
+    select d.state = 'due' and d.rank is null and case when d.suspicion >= 2 then 2 when d.priority is null then 0 else 1 end in (0, 1, 2)
+$$;
+
+
+--
+-- Name: in_rank_order(outbox.arrival[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.in_rank_order(INOUT offers outbox.arrival[], INOUT positions bigint[]) RETURNS record
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select array_agg(offers[n]), array_agg(positions[n])
+    from (
+        select n
+        from (
+            select *, count(*) filter (where n = head) over (partition by priority, tenant order by head) as turn
+            from (
+                select ordinality as n, first_value(ordinality) over in_lane as head,
+                       coalesce(first_value(priority) over in_lane, 0) as priority, coalesce(first_value(tenant) over in_lane, '') as tenant
+                from unnest(offers) with ordinality
+                window in_lane as (partition by lane, case when lane = '' then ordinality end order by ordinality)
+            ) by_head
+        ) by_turn
+        order by case when n = head then row(-priority, turn, tenant) end, n
+    ) sorted
+$$;
+
+
+--
 -- Name: index_changes(boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1676,8 +2068,9 @@ CREATE FUNCTION outbox.index_changes(p_concurrently boolean) RETURNS TABLE(summa
     from (values
         (1, 'messages_by_bucket_key', $i$((id >> 15), key, id) where key <> ''$i$),
         (2, 'messages_by_bucket_uuid', $i$((id >> 15), hashtext(uuid)) where uuid <> ''$i$),
-        (3, 'messages_by_key', null),
-        (4, 'messages_by_uuid', null)
+        (3, 'messages_marked', $i$(topic, id) where metadata ?| '{_outbox_tenant,_outbox_priority}'$i$),
+        (4, 'messages_by_key', null),
+        (5, 'messages_by_uuid', null)
     ) wanted (place, name, definition)
     left join pg_index i on i.indexrelid = (select oid from pg_class where relnamespace = '"outbox"'::regnamespace and relname = wanted.name)
     cross join concat(case when p_concurrently then 'concurrently' end) how
@@ -1780,6 +2173,27 @@ $_$;
 
 
 --
+-- Name: is_marked(jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.is_marked(metadata jsonb) RETURNS boolean
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    AS $$ select metadata ?| '{_outbox_tenant,_outbox_priority}' $$;
+
+
+--
+-- Name: is_paused(integer, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.is_paused(p_subscription integer, p_tenant text) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return exists (select from "outbox".tenants where subscription_id = p_subscription and name = p_tenant and paused);
+end $$;
+
+
+--
 -- Name: is_queue(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1789,31 +2203,15 @@ CREATE FUNCTION outbox.is_queue(s outbox.subscriptions) RETURNS boolean
 
 
 --
--- Name: deliveries; Type: TABLE; Schema: outbox; Owner: -
+-- Name: is_worked(integer); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE TABLE outbox.deliveries (
-    message_id bigint NOT NULL,
-    "position" bigint NOT NULL,
-    due_at timestamp with time zone NOT NULL,
-    lease_id bigint,
-    claim bigint,
-    subscription_id integer NOT NULL,
-    state outbox.delivery_state NOT NULL,
-    size integer NOT NULL,
-    attempts integer DEFAULT 0 NOT NULL,
-    suspicion smallint DEFAULT 0 NOT NULL,
-    committed boolean DEFAULT false NOT NULL,
-    lane text NOT NULL COLLATE pg_catalog."C",
-    failed_at timestamp with time zone,
-    last_error text,
-    waits_for text COLLATE pg_catalog."C",
-    kept_error text,
-    last_run boolean,
-    unproven integer,
-    cancelled boolean
-)
-WITH (autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='20000', autovacuum_vacuum_cost_delay='1');
+CREATE FUNCTION outbox.is_worked(p_subscription integer) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return exists (select from "outbox".leases where subscription_id = p_subscription and expires_at > now());
+end $$;
 
 
 --
@@ -1916,6 +2314,15 @@ end $$;
 
 
 --
+-- Name: just_closed(timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.just_closed(opens_at timestamp with time zone) RETURNS boolean
+    LANGUAGE sql STABLE
+    AS $$ select opens_at > now() - interval '3 seconds' $$;
+
+
+--
 -- Name: lane_of(boolean, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -2005,6 +2412,63 @@ $$;
 
 
 --
+-- Name: leap(outbox.subscriptions, bigint[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.leap(INOUT s outbox.subscriptions, p_ids bigint[], p_held text[], OUT whole boolean) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+declare
+    c_most constant integer := 1024; -- ids in subscriptions.ahead
+    v_arrivals "outbox".arrival[] := '{}';
+begin
+    if coalesce(cardinality(s.ahead), 0) + cardinality(p_ids) <= c_most then
+        v_arrivals := "outbox".leapers(s, p_ids);
+    end if;
+    whole := cardinality(v_arrivals) = cardinality(p_ids);
+    if v_arrivals = '{}' then
+        return;
+    end if;
+    s.ahead := s.ahead || array(select id from unnest(v_arrivals));
+    if "outbox".is_queue(s) then
+        v_arrivals := "outbox".turn_away(s, v_arrivals);
+    end if;
+    perform "outbox".park(s.id, s.last_position, v_arrivals, '{}', p_held);
+    s.last_position := s.last_position + cardinality(v_arrivals);
+    perform "outbox".save_cursor(s);
+end $$;
+
+
+--
+-- Name: leapers(outbox.subscriptions, bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.leapers(s outbox.subscriptions, p_ids bigint[]) RETURNS outbox.arrival[]
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    c_late constant integer := 1000;
+    v_arrivals "outbox".arrival[] := array(select "outbox".arrival_of(m, s.serial) from "outbox".messages m where id = any (p_ids) order by id);
+    v_late     text[];
+begin
+    if not exists (select from unnest(v_arrivals) where lane <> '') then
+        return v_arrivals;
+    end if;
+    if s.target is null then
+        v_late := array(select key from "outbox".stragglers(s, pg_current_snapshot(), c_late));
+    end if;
+    return array(
+        select a from unnest(v_arrivals) a
+        where a.lane = '' or (cardinality(v_late) < c_late and a.lane <> all (v_late) and not exists (
+            select from generate_series(s.last_id >> 15, a.id >> 15) bucket cross join lateral (
+                select from "outbox".messages m
+                where m.id >> 15 = bucket and m.key = any (array[a.lane]) and m.key <> '' and m.id > s.last_id and m.id < a.id
+                  and "outbox".matches(s.pattern, m.topic) and m.id not in (select unnest(s.ahead || p_ids))
+                limit 1) earlier)));
+end $$;
+
+
+--
 -- Name: lease(integer, outbox.request, outbox.arrival[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -2025,15 +2489,27 @@ begin
     end if;
 
     if p_positions is null then
-        update "outbox".deliveries set state = 'leased', lease_id = w.lease, claim = w.claim
+        update "outbox".deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
         where message_id = any (ids) and subscription_id = p_subscription;
     else
-        insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, state, lease_id, claim)
-        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, 'leased', w.lease, w.claim
+        insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, lease_id, claim)
+        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, o.tenant, o.priority, 'leased', w.lease, w.claim
         from unnest(p_offers[:cardinality(ids)]) with ordinality o;
     end if;
     w.room := w.room - cardinality(ids);
     w.bytes := w.bytes - v_bytes;
+end $$;
+
+
+--
+-- Name: lease_size(outbox.leases); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.lease_size(l outbox.leases) RETURNS integer
+    LANGUAGE plpgsql IMMUTABLE
+    AS $$
+begin
+    return coalesce((select sum(upper(r) - lower(r)) from unnest(l.ids) r), 0) + coalesce(l.spilled, 0);
 end $$;
 
 
@@ -2090,6 +2566,101 @@ CREATE FUNCTION outbox.like_pattern(pattern text) RETURNS text
     AS $$
     select replace(replace(replace(replace(pattern, E'\\', E'\\\\'), '%', E'\\%'), '_', E'\\_'), '*', '%')
 $$;
+
+
+--
+-- Name: line_from(integer, text, smallint, timestamp with time zone, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.line_from(p_subscription integer, p_tenant text, p_rank smallint, p_due_at timestamp with time zone, p_id bigint) RETURNS SETOF outbox.deliveries
+    LANGUAGE sql STABLE
+    AS $$
+    select * from "outbox".deliveries d
+    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank is not null
+      and (d.rank, d.due_at, d.message_id) >= (p_rank, p_due_at, p_id)
+    order by d.rank, d.due_at, d.message_id
+$$;
+
+
+--
+-- Name: line_up(integer, bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.line_up(p_subscription integer, p_ids bigint[]) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_lined "outbox".arrival[];
+begin
+    if p_ids <> '{}' then
+        with lined as (
+            update "outbox".deliveries d set rank = -coalesce(priority, 0)
+            where message_id = any (p_ids) and subscription_id = p_subscription
+            returning "outbox".offer_of(d) as offer
+        )
+        select array_agg(offer) into v_lined from lined;
+        perform "outbox".note_lined(p_subscription, v_lined);
+    end if;
+end $$;
+
+
+--
+-- Name: line_up_marked(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.line_up_marked(s outbox.subscriptions) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    c_rows constant integer := 2000;
+    v_first record := "outbox".first_due(s);
+    v_now   timestamptz := clock_timestamp();
+    v_ids   bigint[];
+begin
+    if (v_first.due_at <= v_now) is not true then
+        return false;
+    end if;
+    v_ids := array(
+        select message_id from "outbox".deliveries d
+        where subscription_id = s.id and "outbox".in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+        order by due_at, message_id
+        limit c_rows);
+    perform "outbox".line_up(s.id, v_ids);
+    return cardinality(v_ids) = c_rows;
+end $$;
+
+
+--
+-- Name: line_up_plain(outbox.subscriptions, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.line_up_plain(s outbox.subscriptions, p_room integer) RETURNS integer
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_first record;
+    v_now   timestamptz := clock_timestamp();
+    v_count integer;
+    v_ids   bigint[];
+    t       "outbox".tenants;
+begin
+    if p_room = 0 then
+        return 0;
+    end if;
+    v_first := "outbox".first_due(s);
+    select * into t from "outbox".tenants where subscription_id = s.id and name = '';
+    select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
+    from (
+        (select rank, due_at, message_id from "outbox".deliveries d
+         where subscription_id = s.id and "outbox".in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+         order by due_at, message_id limit p_room)
+        union all
+        (select rank, due_at, message_id from "outbox".line_from(s.id, '', t.rank, t.due_at, t.message_id) where rank <= 0 limit p_room)
+        order by 2, 3
+        limit p_room) oldest;
+    perform "outbox".line_up(s.id, v_ids);
+    return v_count;
+end $$;
 
 
 --
@@ -2297,6 +2868,88 @@ end $$;
 
 
 --
+-- Name: marked_topics(text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.marked_topics(p_pattern text) RETURNS text[]
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    c_most constant integer := 256;
+    v_prefix text := split_part(p_pattern, '*', 1);
+    v_topics text[];
+begin
+    if v_prefix = p_pattern then
+        return array[p_pattern];
+    end if;
+    with recursive walk (topic) as (
+        (select topic from "outbox".messages where "outbox".is_marked(metadata) and topic >= v_prefix order by topic, id limit 1)
+        union all
+        select (select m.topic from "outbox".messages m where "outbox".is_marked(m.metadata) and m.topic > walk.topic order by m.topic, m.id limit 1)
+        from walk
+        where starts_with(topic, v_prefix)
+    )
+    select case when count(*) <= c_most then coalesce(array_agg(topic) filter (where "outbox".matches(p_pattern, topic)), '{}') end
+    into v_topics
+    from (select topic from walk where starts_with(topic, v_prefix) limit c_most + 1) found;
+    return v_topics;
+end $$;
+
+
+--
+-- Name: marked_unread(outbox.subscriptions, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.marked_unread(s outbox.subscriptions, p_high bigint, OUT ids bigint[], OUT hidden boolean) RETURNS record
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    c_most constant integer := 256;
+    v_topics text[];
+begin
+    ids := '{}';
+    hidden := false;
+    if s.target is null and p_high - s.last_id <= c_most then
+        if p_high > s.last_id then
+            ids := array(
+                select id from "outbox".messages
+                where id > s.last_id and id <= p_high and "outbox".tenant_of(metadata) is not null and "outbox".matches(s.pattern, topic)
+                  and id not in (select unnest(s.ahead))
+                order by id);
+        end if;
+        return;
+    end if;
+    -- An upgrade builds the index last.
+    if not exists (select from pg_index where indexrelid = to_regclass('"outbox".messages_marked') and indisvalid) then
+        hidden := s.ranked;
+        return;
+    end if;
+    v_topics := "outbox".marked_topics(s.pattern);
+    if v_topics is null then
+        hidden := true;
+    elsif v_topics <> '{}' then
+        ids := array(
+            select m.id from unnest(v_topics) t cross join lateral (
+                select m.id from "outbox".messages m
+                where "outbox".is_marked(m.metadata) and m.topic = any (array[t]) and m.id > s.last_id and m.id not in (select unnest(s.ahead))
+                order by m.topic, m.id
+                limit 1 + c_most / cardinality(v_topics)) m
+            order by m.id
+            limit c_most + 1);
+        -- One topic alone may have filled its part.
+        hidden := cardinality(ids) > c_most / cardinality(v_topics);
+        -- The index cannot tell stragglers from what has been admitted.
+        if s.target is not null and not hidden then
+            hidden := exists (
+                select from unnest(v_topics) t cross join lateral (
+                    select from "outbox".messages m where "outbox".is_marked(m.metadata) and m.topic = any (array[t])
+                    order by m.topic desc, m.id desc limit 1) m);
+        end if;
+    end if;
+end $$;
+
+
+--
 -- Name: marks_entries(text, integer); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -2382,25 +3035,118 @@ end $$;
 
 
 --
+-- Name: microseconds(double precision); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.microseconds(us double precision) RETURNS interval
+    LANGUAGE sql IMMUTABLE
+    AS $$ select ceil(us) * interval '1 microsecond' $$;
+
+
+--
 -- Name: next_due(integer, bigint, boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
 CREATE FUNCTION outbox.next_due(p_subscription integer, p_lease bigint, p_suspect boolean) RETURNS timestamp with time zone
     LANGUAGE plpgsql STABLE
     AS $$
+declare
+    s      "outbox".subscriptions;
+    v_next timestamptz;
+    v_take timestamptz;
 begin
-    return (
-        select least(
-            s.due_until,
-            case when "outbox".is_queue(s) and "outbox".has_requests(s) then now() end,
-            (select due_at from "outbox".deliveries
-             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is false and (due_at, message_id) >= (s.due_from, s.due_from_id)
-             order by due_at limit 1),
-            (select due_at from "outbox".deliveries
-             where subscription_id = s.id and state = 'due' and (suspicion >= 2) is true and p_suspect order by due_at limit 1),
-            (select min(expires_at) from "outbox".leases where subscription_id = s.id and id <> p_lease))
-        from "outbox".subscriptions s
-        where s.id = p_subscription);
+    select * into s from "outbox".subscriptions where id = p_subscription;
+    select least(s.due_until, case when "outbox".is_queue(s) and "outbox".has_requests(s) then now() end, min(expires_at)) into v_next
+    from "outbox".leases where subscription_id = s.id and id <> p_lease;
+    v_take := "outbox".pile_head(s.id, 'plain', s.due_from, s.due_from_id);
+    if s.ranked is not true then
+        return least(v_next, v_take, case when p_suspect then "outbox".pile_head(s.id, 'apart', '-infinity', 0) end);
+    end if;
+
+    -- These are lined up, or let in, whether or not a limit then allows a start.
+    v_next := least(v_next, "outbox".pile_head(s.id, 'marked', s.due_from, s.due_from_id), (
+        select opens_at from "outbox".tenants where subscription_id = s.id and opens_at < 'infinity' order by opens_at limit 1));
+    if "outbox".places_left(s, null) <= 0 then
+        return v_next;
+    end if;
+    if s.turns is not null then
+        v_take := now();
+    else
+        v_take := least(v_take, (select due_at from "outbox".first_suspect(s.id) where p_suspect), (
+            select now() from "outbox".tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, name limit 1));
+    end if;
+    return least(v_next, case when v_take < s.opens_at then s.opens_at else v_take end);
+end $$;
+
+
+--
+-- Name: tenants; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.tenants (
+    subscription_id integer NOT NULL,
+    running integer DEFAULT 0 NOT NULL,
+    due_at timestamp with time zone,
+    message_id bigint,
+    rank smallint,
+    paused boolean DEFAULT false NOT NULL,
+    started_at timestamp with time zone,
+    opens_at timestamp with time zone,
+    name text NOT NULL COLLATE pg_catalog."C",
+    limits jsonb
+)
+WITH (fillfactor='70', autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='1000');
+
+
+--
+-- Name: next_in_turn(integer, jsonb, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.next_in_turn(p_subscription integer, INOUT turns jsonb, p_most integer, OUT rank smallint, OUT tenants outbox.tenants[]) RETURNS record
+    LANGUAGE plpgsql STABLE
+    AS $$
+#variable_conflict use_variable
+declare
+    v_last text;
+begin
+    loop
+        -- The search passes over no entries of the rank being served, most of which may be of deleted rows.
+        rank := (select min(key::smallint) from jsonb_each(turns));
+        rank := coalesce((
+            select t.rank from "outbox".tenants t
+            where t.subscription_id = p_subscription and t.rank < coalesce(rank, 32767) and t.opens_at is null
+            order by t.rank, t.name limit 1), rank);
+        exit when rank is null;
+        v_last := turns ->> rank::text;
+        tenants := array(
+            (select t from "outbox".tenants t
+             where t.subscription_id = p_subscription and (t.rank, t.name) > (rank, v_last) and t.rank <= rank and t.opens_at is null
+             order by t.rank, t.name limit p_most)
+            union all
+            (select t from "outbox".tenants t
+             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and (t.name > v_last) is not true
+             order by t.rank, t.name limit p_most)
+            limit p_most);
+        exit when tenants <> '{}';
+        turns := nullif(turns - rank::text, '{}');
+    end loop;
+end $$;
+
+
+--
+-- Name: next_start(jsonb, timestamp with time zone, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.next_start(rate jsonb, started_at timestamp with time zone, now timestamp with time zone) RETURNS timestamp with time zone
+    LANGUAGE plpgsql IMMUTABLE
+    AS $$
+begin
+    if "outbox".gap_us(rate) is null then
+        return null;
+    elsif started_at is null then
+        return now;
+    end if;
+    return greatest(started_at + "outbox".microseconds("outbox".gap_us(rate)), now - "outbox".microseconds("outbox".slack_us(rate)));
 end $$;
 
 
@@ -2478,6 +3224,37 @@ end $$;
 
 
 --
+-- Name: note_lined(integer, outbox.arrival[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.note_lined(p_subscription integer, p_lined outbox.arrival[]) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if p_lined is null then
+        return;
+    end if;
+    insert into "outbox".tenants (subscription_id, name, rank, due_at, message_id)
+    select p_subscription, h.*
+    from (
+        select coalesce(tenant, '') as name, -coalesce(max(priority), 0) as rank, min(due_at) as due_at, min(id) as id
+        from unnest(p_lined) group by 1) h
+    left join lateral (select * from "outbox".tenants t where t.subscription_id = p_subscription and t.name = h.name offset 0) t on true
+    where ((t.rank, t.due_at, t.message_id) <= (h.rank, h.due_at, h.id)) is not true
+    on conflict (subscription_id, name) do update set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id;
+end $$;
+
+
+--
+-- Name: offer_of(outbox.deliveries); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.offer_of(d outbox.deliveries) RETURNS outbox.arrival
+    LANGUAGE sql IMMUTABLE
+    AS $$ select row(d.message_id, d.due_at, d.size, d.lane, d.tenant, d.priority)::"outbox".arrival $$;
+
+
+--
 -- Name: open_subscription(text, text, boolean, boolean, boolean, boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -2518,6 +3295,53 @@ begin
     perform "outbox".check_alive(s);
     perform "outbox".check_modes(s, p_serial, p_dead_blocks);
     subscription_id := s.id;
+end $$;
+
+
+--
+-- Name: open_tenants(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.open_tenants(s outbox.subscriptions) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    c_rows constant integer := 1000;
+    v_now   timestamptz := clock_timestamp();
+    v_names text[] := array(
+        select name from "outbox".tenants where subscription_id = s.id and opens_at < 'infinity' and opens_at <= v_now order by opens_at limit c_rows);
+begin
+    perform "outbox".review_tenants(s, v_now, v_names, null, null);
+    return cardinality(v_names) = c_rows;
+end $$;
+
+
+--
+-- Name: override_limits(integer, text, jsonb, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.override_limits(p_subscription integer, p_tenant text, p_set jsonb, p_clear text[]) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    s     "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+    v_old jsonb := case when p_tenant is null then s.overrides else ("outbox".tenant_row(s.id, p_tenant)).limits end;
+    v_new jsonb := nullif((coalesce(v_old, '{}') - coalesce(p_clear, '{}')) || coalesce(p_set, '{}'), '{}');
+begin
+    perform "outbox".check_alive(s);
+    if v_new is not distinct from v_old then
+        return false;
+    elsif p_tenant is null then
+        s.overrides := v_new;
+    else
+        insert into "outbox".tenants (subscription_id, name, limits) values (s.id, p_tenant, v_new)
+        on conflict (subscription_id, name) do update set limits = v_new;
+    end if;
+    perform "outbox".enforce(s);
+    if p_tenant is not null then
+        perform "outbox".review_tenants("outbox".lock_subscription(s.id), clock_timestamp(), array[p_tenant], null, null);
+    end if;
+    return true;
 end $$;
 
 
@@ -2568,21 +3392,29 @@ CREATE FUNCTION outbox.park(p_subscription integer, p_position bigint, p_arrival
     LANGUAGE plpgsql
     AS $$
 declare
+    v_now    timestamptz := clock_timestamp();
     v_lanes  text[];
     v_due_at timestamptz;
     v_id     bigint;
+    v_marked boolean;
+    v_lined  "outbox".arrival[];
 begin
     with parked as (
-        insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, state)
-        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, "outbox".parked_state(a.lane)
+        insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
+        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, a.tenant, a.priority, "outbox".parked_state(a.lane),
+               case when a.lane = '' then "outbox".rank_of(a.priority, a.due_at, v_now) end
         from unnest(p_arrivals) with ordinality a
         where a.id not in (select unnest(p_leased))
-        returning lane, due_at, message_id
+        returning lane, due_at, message_id, priority, rank, case when rank is not null then "outbox".offer_of(deliveries) end as offer
     )
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = ''), min(message_id)
-    into v_lanes, v_due_at, v_id
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = '' and rank is null), min(message_id),
+           count(priority) > 0, array_agg(offer) filter (where rank is not null)
+    into v_lanes, v_due_at, v_id, v_marked, v_lined
     from parked;
-    perform "outbox".lower_floor(p_subscription, v_due_at, v_id);
+    perform "outbox".lower_floor(p_subscription, v_due_at, v_id), "outbox".note_lined(p_subscription, v_lined);
+    if v_marked then
+        update "outbox".subscriptions set ranked = true where id = p_subscription and not ranked;
+    end if;
     if v_lanes <> '{}' then
         perform "outbox".promote(p_subscription, v_lanes, coalesce(p_held, "outbox".held_lanes(p_subscription)));
     end if;
@@ -2662,6 +3494,60 @@ end $$;
 
 
 --
+-- Name: pause_tenant(integer, text, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.pause_tenant(p_subscription integer, p_tenant text, p_paused boolean) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    s "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+begin
+    perform "outbox".check_alive(s);
+    if "outbox".is_paused(s.id, p_tenant) = p_paused then
+        return false;
+    end if;
+    insert into "outbox".tenants (subscription_id, name, paused) values (s.id, p_tenant, p_paused)
+    on conflict (subscription_id, name) do update set paused = p_paused;
+    perform "outbox".review_tenants(s, clock_timestamp(), array[p_tenant], null, null);
+    update "outbox".subscriptions set ranked = true, resumed_at = case when p_paused then resumed_at else clock_timestamp() end where id = s.id;
+    perform "outbox".wake(s.pattern);
+    return true;
+end $$;
+
+
+--
+-- Name: pile_head(integer, text, timestamp with time zone, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.pile_head(p_subscription integer, p_pile text, p_due_at timestamp with time zone, p_id bigint) RETURNS timestamp with time zone
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return (
+        select due_at from "outbox".deliveries d
+        where subscription_id = p_subscription and "outbox".in_pile(d, p_pile) and (due_at, message_id) >= (p_due_at, p_id)
+        order by due_at limit 1);
+end $$;
+
+
+--
+-- Name: places_left(outbox.subscriptions, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.places_left(s outbox.subscriptions, p_except bigint) RETURNS integer
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    if (s.in_force ? 'concurrency') is not true then
+        return null;
+    end if;
+    return (s.in_force -> 'concurrency')::integer
+        - (select coalesce(sum("outbox".lease_size(l)), 0) from "outbox".leases l where subscription_id = s.id and id is distinct from p_except);
+end $$;
+
+
+--
 -- Name: plan_reshape(text[], bigint); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -2670,6 +3556,20 @@ CREATE FUNCTION outbox.plan_reshape(p_steps text[], p_start bigint DEFAULT 0) RE
     AS $$
     select jsonb_build_object('steps', p_steps, 'start', p_start, 'changed', 0, 'records', 0)
 $$;
+
+
+--
+-- Name: priority_of(jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.priority_of(metadata jsonb) RETURNS smallint
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    AS $_$
+    select case
+        when "outbox".is_marked(metadata) is not true then null
+        when metadata ->> '_outbox_priority' ~ '^-?[0-9]{1,9}$' then greatest(least((metadata ->> '_outbox_priority')::integer, 1000), -1000)
+        else 0 end::smallint
+$_$;
 
 
 --
@@ -2684,21 +3584,25 @@ CREATE FUNCTION outbox.promote(p_subscription integer, p_lanes text[], p_held te
     SET jit TO 'off'
     AS $$
 declare
+    v_now    timestamptz := clock_timestamp();
     v_due_at timestamptz;
     v_id     bigint;
+    v_lined  "outbox".arrival[];
 begin
     with promoted as (
         update "outbox".deliveries
-        set state = 'due'
+        set state = 'due', rank = case when suspicion < 2 then "outbox".rank_of(priority, due_at, v_now) end
         where subscription_id = p_subscription and message_id = any (array(
             select head.message_id
             from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
             cross join lateral "outbox".parked_head(p_subscription, freed.lane) head
             where head.state = 'waiting' and not exists (select from "outbox".holds_in(p_subscription, head.lane) offset 0)))
-        returning due_at, message_id
+        returning due_at, message_id, rank, case when rank is not null then "outbox".offer_of(deliveries) end as offer
     )
-    select min(due_at), min(message_id) into v_due_at, v_id from promoted;
-    perform "outbox".lower_floor(p_subscription, v_due_at, v_id);
+    select min(due_at) filter (where rank is null), min(message_id), array_agg(offer) filter (where rank is not null)
+    into v_due_at, v_id, v_lined
+    from promoted;
+    perform "outbox".lower_floor(p_subscription, v_due_at, v_id), "outbox".note_lined(p_subscription, v_lined);
 end $$;
 
 
@@ -2898,6 +3802,15 @@ end $$;
 
 
 --
+-- Name: rank_of(smallint, timestamp with time zone, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.rank_of(priority smallint, due_at timestamp with time zone, now timestamp with time zone) RETURNS smallint
+    LANGUAGE sql IMMUTABLE
+    AS $$ select case when due_at <= now then -priority end $$;
+
+
+--
 -- Name: read_ahead(outbox.subscriptions, bigint, integer); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -3001,6 +3914,10 @@ begin
     end if;
 
     v_fresh := "outbox".read_ahead(s, p_high, p_limit);
+    if s.ahead is not null then
+        v_fresh.arrivals := array(select a from unnest(v_fresh.arrivals) a where a.id not in (select unnest(s.ahead)));
+        moved.ahead := (select array_agg(id) from unnest(s.ahead) id where id > v_fresh.upto);
+    end if;
     arrivals := arrivals || v_fresh.arrivals;
     moved.last_id := v_fresh.upto;
     progress := v_late.found > 0 or moved.last_id > s.last_id;
@@ -3048,6 +3965,54 @@ declare
 begin
     select array_agg(id), array_agg(pattern) into v_ids, v_patterns from "outbox".subscriptions where id = any (p_subscriptions);
     return query select * from "outbox".pair_up(v_ids, v_patterns, p_topics);
+end $$;
+
+
+--
+-- Name: reckon(outbox.tenants, jsonb, boolean, timestamp with time zone, integer, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.reckon(t outbox.tenants, p_in_force jsonb, p_counted boolean, p_now timestamp with time zone, p_started integer, p_ended integer) RETURNS outbox.tenants
+    LANGUAGE plpgsql IMMUTABLE
+    AS $$
+declare
+    v_limits jsonb := "outbox".tenant_limits(p_in_force, t.name, t.limits);
+begin
+    t.running := case when p_counted and t.name <> '' then t.running + p_started - p_ended else 0 end;
+    t.started_at := "outbox".after_starts(v_limits -> 'tenant_rate', t.started_at, p_now, p_started);
+    t.opens_at := case
+        when t.paused or t.running >= nullif((v_limits -> 'tenant_concurrency')::integer, 0) then 'infinity'
+        else "outbox".closed_until(v_limits -> 'tenant_rate', t.started_at, p_now) end;
+    return t;
+end $$;
+
+
+--
+-- Name: recount_tenants(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.recount_tenants(s outbox.subscriptions) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    v_names text[];
+begin
+    with cleared as (update "outbox".tenants set running = 0 where subscription_id = s.id and running <> 0 returning name)
+    select array_agg(name) into v_names from cleared;
+    with counted as (
+        insert into "outbox".tenants (subscription_id, name, running)
+        select s.id, tenant, count(*) from "outbox".deliveries
+        where message_id = any (array(select unnest("outbox".leased_ids(l)) from "outbox".leases l where subscription_id = s.id and s.counts_tenants))
+          and subscription_id = s.id and lease_id is not null and tenant <> ''
+        group by tenant
+        on conflict (subscription_id, name) do update set running = excluded.running
+        returning name
+    )
+    select v_names || array_agg(name) into v_names from counted;
+    perform "outbox".review_tenants(s, clock_timestamp(), v_names, null, null);
 end $$;
 
 
@@ -3233,7 +4198,7 @@ begin
     when 'relane' then
         -- Positions count through the whole subscription, so lanes that merge or split keep their order.
         update "outbox".deliveries d
-        set (lane, state) = (
+        set rank = null, (lane, state) = (
             select lane, case when d.state = 'dead' then d.state else "outbox".parked_state(lane) end
             from coalesce("outbox".lane_of(s.serial, (select key from "outbox".messages where id = d.message_id)), '') lane)
         where message_id = any (v_ids) and subscription_id = s.id and (state <> 'dead' or lane <> '');
@@ -3260,6 +4225,24 @@ CREATE FUNCTION outbox.restore_holdings(p_subscription integer) RETURNS void
     where subscription_id = p_subscription
       and spilled > 0 and spilled > (select count(*) from "outbox".holds where subscription_id = l.subscription_id and lease_id = l.id)
 $$;
+
+
+--
+-- Name: restore_tenants(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.restore_tenants(s outbox.subscriptions) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if s.ranked then
+        perform "outbox".note_lined(s.id, array(
+            select distinct on (coalesce(tenant, '')) "outbox".offer_of(d) from "outbox".deliveries d
+            where subscription_id = s.id and rank is not null
+            order by coalesce(tenant, ''), rank, due_at, message_id));
+        perform "outbox".recount_tenants(s);
+    end if;
+end $$;
 
 
 --
@@ -3290,6 +4273,43 @@ begin
         select message_id, kind, s.pattern, at, who from unnest(v_last) where kind in ('cancelled', 'superseded')
         on conflict do nothing;
     end if;
+end $$;
+
+
+--
+-- Name: review_tenants(outbox.subscriptions, timestamp with time zone, text[], text[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.review_tenants(s outbox.subscriptions, p_now timestamp with time zone, p_names text[], p_started text[], p_ended text[]) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if coalesce(p_names || p_started || p_ended, '{}') = '{}' then
+        return;
+    end if;
+    with reviewed as materialized (
+        select t.name, head.rank, head.due_at, head.message_id, t.running, t.started_at, t.opens_at,
+               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
+        from (
+            select name, sum(started)::integer as started, sum(ended)::integer as ended
+            from (select unnest(p_names), 0, 0 union all select unnest(p_started), 1, 0 union all select unnest(p_ended), 0, 1) u (name, started, ended)
+            group by name) runs
+        cross join lateral "outbox".reckon(
+            coalesce((select t from "outbox".tenants t where t.subscription_id = s.id and t.name = runs.name collate "C"), "outbox".tenant_row(s.id, runs.name)),
+            s.in_force, s.counts_tenants, p_now, runs.started, runs.ended) t
+        left join lateral (select * from "outbox".line_from(s.id, t.name, t.rank, t.due_at, t.message_id) limit 1) head on true
+    ), deleted as (
+        delete from "outbox".tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
+    )
+    insert into "outbox".tenants (subscription_id, name, rank, due_at, message_id, running, started_at, opens_at)
+    select s.id, name, rank, due_at, message_id, running, started_at, opens_at from reviewed where not idle
+    on conflict (subscription_id, name) do update
+    set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id,
+        running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
 end $$;
 
 
@@ -3329,7 +4349,10 @@ begin
     if not "outbox".vacate(s.id) then
         return null;
     elsif s.reshape is null then
-        update "outbox".subscriptions set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1) where id = s.id;
+        update "outbox".subscriptions
+        set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1),
+            ahead = (select array_agg(leapt) from unnest(ahead) leapt where leapt < p_first)
+        where id = s.id;
         s.reshape := "outbox".plan_reshape(case when p_consumer is null then '{forget,retell}' else '{forget,retell,inbox}' end::text[], p_first - 1)
             || jsonb_build_object('request', v_request, 'consumer', p_consumer, 'since', p_since, 'until', clock_timestamp());
     end if;
@@ -3363,7 +4386,7 @@ end $$;
 -- Name: runnable(outbox.subscriptions, outbox.request, outbox.arrival[], text[], boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.runnable(s outbox.subscriptions, w outbox.request, p_arrivals outbox.arrival[], p_closed text[], p_spilled boolean, OUT offers outbox.arrival[], OUT positions bigint[], OUT lanes text[]) RETURNS record
+CREATE FUNCTION outbox.runnable(s outbox.subscriptions, w outbox.request, p_arrivals outbox.arrival[], p_closed text[], p_spilled boolean, OUT offers outbox.arrival[], OUT positions bigint[], OUT lanes text[], OUT marked boolean) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
@@ -3372,9 +4395,10 @@ declare
     v_latest  timestamptz;
     v_blocked text[];
 begin
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at)
-    into lanes, v_longest, v_latest
-    from (select lane, count(*) as messages, max(due_at) as due_at from unnest(p_arrivals) group by lane) by_lane;
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at),
+           sum(marks) > 0
+    into lanes, v_longest, v_latest, marked
+    from (select lane, count(*) as messages, max(due_at) as due_at, count(priority) as marks from unnest(p_arrivals) group by lane) by_lane;
 
     v_blocked := array(select unnest(lanes) intersect select unnest(p_closed));
     if lanes <> '{}' then
@@ -3393,7 +4417,7 @@ begin
         return;
     end if;
 
-    select array_agg(row(id, due_at, size, lane)::"outbox".arrival), array_agg(s.last_position + ordinality)
+    select array_agg(row(id, due_at, size, lane, tenant, priority)::"outbox".arrival), array_agg(s.last_position + ordinality)
     into offers, positions
     from (
         select * from (
@@ -3421,8 +4445,50 @@ CREATE FUNCTION outbox.save_cursor(s outbox.subscriptions) RETURNS void
 begin
     update "outbox".subscriptions
     set last_id = s.last_id, seen = s.seen, target = s.target, resume_xid = s.resume_xid, resume_id = s.resume_id,
-        epoch = s.epoch, floor_id = s.floor_id, moved_at = s.moved_at, last_position = s.last_position
+        epoch = s.epoch, floor_id = s.floor_id, moved_at = s.moved_at, last_position = s.last_position, ahead = s.ahead
     where id = s.id;
+end $$;
+
+
+--
+-- Name: serve(outbox.subscriptions, outbox.request, outbox.leases, bigint[], boolean, integer, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.serve(s outbox.subscriptions, INOUT w outbox.request, p_mine outbox.leases, p_marked bigint[], p_hidden boolean, p_page integer, p_held text[], OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[], OUT more boolean, OUT behind boolean, OUT start_by timestamp with time zone) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_rate  jsonb := s.in_force -> 'rate';
+    v_now   timestamptz;
+    v_seen  record;
+    v_taken record;
+begin
+    if s.in_force is not null then
+        w.room := greatest(least(w.room, least(w.slots, "outbox".places_left(s, w.lease)) - "outbox".lease_size(p_mine)), 0);
+    end if;
+    v_seen := "outbox".gather(s, w, p_marked, p_hidden, p_page, p_held);
+    more := v_seen.more;
+    behind := v_seen.behind;
+
+    v_now := clock_timestamp();
+    w.room := least(w.room, "outbox".starts_allowed(v_rate, s.started_at, v_now));
+    v_taken := "outbox".take_turns(s, w, v_now);
+    w := v_taken.w;
+    ids := v_taken.ids;
+    attempts := v_taken.attempts;
+    suspicions := v_taken.suspicions;
+    lanes := v_taken.lanes;
+    if s.in_force is null or ids = '{}' then
+        return;
+    end if;
+
+    if v_rate is not null then
+        s.started_at := "outbox".after_starts(v_rate, s.started_at, v_now, cardinality(ids));
+        update "outbox".subscriptions set started_at = s.started_at, opens_at = "outbox".closed_until(v_rate, s.started_at, v_now) where id = s.id;
+    end if;
+    start_by := v_now + "outbox".microseconds(least("outbox".slack_us(v_rate), (
+        select min("outbox".slack_us("outbox".tenant_limits(s.in_force, name, ("outbox".tenant_row(s.id, name)).limits) -> 'tenant_rate'))
+        from (select distinct unnest(v_taken.tenants)) taken (name))));
 end $$;
 
 
@@ -3465,7 +4531,11 @@ begin
         settled := settled + p_ack_runs[i + 1] - p_ack_runs[i] + 1;
     end loop;
     if l.claim > p_known then
-        v_left := v_left + "outbox".ranges_of("outbox".forget_claims(l, p_known));
+        v_left := v_left + "outbox".ranges_of("outbox".forget_claims(s, l, p_known));
+    end if;
+    if s.counts_tenants then
+        perform "outbox".free_places(s, l.id, p_acks || array(
+            select generate_series(p_ack_runs[i], p_ack_runs[i + 1]) from generate_series(1, cardinality(p_ack_runs), 2) i));
     end if;
     perform "outbox".finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
     if p_given_back <> '{}' then
@@ -3485,6 +4555,29 @@ begin
         from "outbox".maybe_parked(s.id, l.lanes || v_rest.lanes) queued
         where queued <> '{}';
     end if;
+end $$;
+
+
+--
+-- Name: slack_us(jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.slack_us(rate jsonb) RETURNS double precision
+    LANGUAGE sql IMMUTABLE
+    AS $$ select case when (rate -> 'count')::float8 > 0 then least(0.015 * (rate -> 'per_us')::float8, 2e6) end $$;
+
+
+--
+-- Name: starts_allowed(jsonb, timestamp with time zone, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.starts_allowed(rate jsonb, started_at timestamp with time zone, now timestamp with time zone) RETURNS integer
+    LANGUAGE plpgsql IMMUTABLE
+    AS $$
+declare
+    v_late_us float8 := extract(epoch from now - "outbox".next_start(rate, started_at, now)) * 1e6;
+begin
+    return case when v_late_us < 0 then 0 when v_late_us >= 0 then floor(v_late_us / "outbox".gap_us(rate)) + 1 end;
 end $$;
 
 
@@ -3782,6 +4875,7 @@ CREATE FUNCTION outbox.take_over(l outbox.leases) RETURNS void
     AS $$
 declare
     c_error constant text := 'lease expired: the worker crashed, froze or lost the database while it held this message';
+    s       "outbox".subscriptions;
     v_all   bigint[];
     v_free  bigint[];
     v_busy  text[];
@@ -3811,6 +4905,8 @@ begin
         select message_id from "outbox".deliveries
         where message_id = any (v_free) and subscription_id = l.subscription_id and (lane = '' or lane <> all (v_busy)));
 
+    select * into s from "outbox".subscriptions where id = l.subscription_id;
+    perform "outbox".free_places(s, l.id, v_free);
     -- A committed delivery is done, and so is everything before it in its lane.
     perform "outbox".finish(l.subscription_id, l.id, l.worker, array(
         select message_id
@@ -3835,7 +4931,7 @@ begin
     perform "outbox".note_failures(l.subscription_id, array(
         select row(message_id, failed_at, 'crashed', attempts, l.worker, c_error)::"outbox".entry
         from "outbox".deliveries where message_id = any (v_free) and subscription_id = l.subscription_id));
-    perform "outbox".reopen(s.pattern, "outbox".ranges_of(v_free)) from "outbox".subscriptions s where s.id = l.subscription_id and "outbox".is_queue(s);
+    perform "outbox".reopen(s.pattern, "outbox".ranges_of(v_free)) where "outbox".is_queue(s);
 
     if v_busy = '{}' then
         delete from "outbox".leases where subscription_id = l.subscription_id and id = l.id;
@@ -3868,6 +4964,172 @@ begin
         perform pg_advisory_xact_lock(c_lock);
     end if;
     return true;
+end $$;
+
+
+--
+-- Name: take_turns(outbox.subscriptions, outbox.request, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.take_turns(s outbox.subscriptions, INOUT w outbox.request, p_now timestamp with time zone, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[], OUT tenants text[]) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+#variable_conflict use_column
+declare
+    c_width  constant integer := 256; -- tenants in a round
+    c_rounds constant integer := 32;
+    c_stale  constant integer := 64;  -- a head is stored after about so many have been taken
+    v_turns    jsonb := s.turns;
+    v_next     record;
+    v_quota    integer;
+    v_round    record;
+    v_leased   record;
+    v_taken    integer;
+    v_pauses   boolean;
+    v_heads    bigint[] := '{}'; -- those that may have followers
+begin
+    ids := '{}';
+    for i in 0 .. c_rounds loop
+        exit when w.room <= 0 or w.bytes <= 0;
+        if i = 0 then
+            continue when not w.suspect;
+            select array_agg("outbox".offer_of(d)) as offers, array_agg(d.attempts) as attempts, array_agg(d.suspicion::integer) as suspicions,
+                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed
+            into v_round
+            from "outbox".first_suspect(s.id) d, "outbox".tenant_row(s.id, coalesce(d.tenant, '')) t
+            where d.due_at <= p_now;
+            continue when v_round.offers is null;
+            if "outbox".tenant_room(s, "outbox".tenant_row(s.id, v_round.tenants[1]), p_now) = 0 then
+                v_round.offers := null;
+            end if;
+        else
+            v_next := "outbox".next_in_turn(s.id, v_turns, least(w.room, c_width));
+            v_turns := v_next.turns;
+            exit when v_next.rank is null;
+            v_quota := w.room / cardinality(v_next.tenants);
+            -- One delivery more than a tenant may take shows that it stays at this rank.
+            select array_agg(offer) filter (where taken) as offers, array_agg(attempts) filter (where taken) as attempts,
+                   array_agg(suspicion::integer) filter (where taken) as suspicions, array_agg((offer).lane) filter (where taken) as lanes,
+                   array_agg(name) filter (where taken) as tenants, array_agg((offer).id) filter (where taken and (offer).lane <> '') as heads,
+                   array_agg(name) filter (where not taken and n > 1 and hashint8((offer).id) & (c_stale - 1) >= n - 1) as changed
+            into v_round
+            from (
+                select t.name, d.*, d.n <= a.most as taken
+                from unnest(v_next.tenants) with ordinality t
+                cross join lateral (
+                    select least(v_quota, case when s.in_force is not null then "outbox".tenant_room(s, v_next.tenants[t.ordinality], p_now) end) as most
+                    offset 0) a
+                cross join lateral (
+                    select "outbox".offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
+                    from (select * from "outbox".line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where rank <= t.rank limit a.most + 1) d) d
+                order by d.n, t.ordinality) in_turn;
+            v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
+        end if;
+
+        v_leased := "outbox".lease(s.id, w, v_round.offers, null);
+        w := v_leased.w;
+        v_taken := cardinality(v_leased.ids);
+        ids := ids || v_leased.ids;
+        attempts := attempts || v_round.attempts[:v_taken];
+        suspicions := suspicions || v_round.suspicions[:v_taken];
+        lanes := lanes || array_remove(v_round.lanes[:v_taken], '');
+        tenants := tenants || v_round.tenants[:v_taken];
+        v_heads := v_heads || v_round.heads;
+        if i = 0 then
+            w.suspect := v_taken = 0;
+        elsif v_taken > 0 then
+            v_turns := coalesce(v_turns, '{}') || jsonb_build_object(v_next.rank::text, v_round.tenants[v_taken]);
+        end if;
+        perform "outbox".review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
+    end loop;
+    if v_turns is distinct from s.turns then
+        update "outbox".subscriptions set turns = v_turns where id = s.id;
+    end if;
+
+    -- Room that no first of a lane wants goes to their followers, unless only what can start may be leased.
+    if v_turns is null and s.in_force is null and v_heads <> '{}' and w.room > 0 and w.bytes > 0 and w.run > 1 then
+        v_pauses := "outbox".has_rules(s.id);
+        v_quota := least(w.run - 1, 1 + w.room / cardinality(v_heads));
+        select array_agg("outbox".offer_of(f)) as offers, array_agg(f.attempts) as attempts, array_agg(f.suspicion::integer) as suspicions
+        into v_round
+        from (select * from "outbox".deliveries where message_id = any (v_heads) and subscription_id = s.id offset 0) head
+        cross join lateral "outbox".followers(head, v_quota, p_now, v_pauses) f;
+        v_leased := "outbox".lease(s.id, w, v_round.offers, null);
+        w := v_leased.w;
+        ids := ids || v_leased.ids;
+        attempts := attempts || v_round.attempts[:cardinality(v_leased.ids)];
+        suspicions := suspicions || v_round.suspicions[:cardinality(v_leased.ids)];
+    end if;
+end $$;
+
+
+--
+-- Name: tenant_held_by(outbox.tenants); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.tenant_held_by(t outbox.tenants) RETURNS text
+    LANGUAGE sql STABLE
+    AS $$
+    select case
+        when t.paused then 'tenant_paused'
+        when t.opens_at = 'infinity' then case when "outbox".is_worked(t.subscription_id) then 'tenant_concurrency' end
+        when "outbox".just_closed(t.opens_at) then 'tenant_rate' end
+$$;
+
+
+--
+-- Name: tenant_limits(jsonb, text, jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.tenant_limits(p_in_force jsonb, p_name text, p_own jsonb) RETURNS jsonb
+    LANGUAGE sql IMMUTABLE
+    AS $$ select case when p_name = '' then null when p_own is null then p_in_force else p_in_force || p_own end $$;
+
+
+--
+-- Name: tenant_of(jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.tenant_of(metadata jsonb) RETURNS text
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    AS $$
+    select case when "outbox".is_marked(metadata) then coalesce(left(metadata ->> '_outbox_tenant', 255), '') end
+$$;
+
+
+--
+-- Name: tenant_room(outbox.subscriptions, outbox.tenants, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.tenant_room(s outbox.subscriptions, t outbox.tenants, p_now timestamp with time zone) RETURNS integer
+    LANGUAGE plpgsql IMMUTABLE
+    AS $$
+declare
+    v_limits jsonb := "outbox".tenant_limits(s.in_force, t.name, t.limits);
+    v_places integer := nullif((v_limits -> 'tenant_concurrency')::integer, 0) - t.running;
+begin
+    return case when v_places <= 0 then 0 else least(v_places, "outbox".starts_allowed(v_limits -> 'tenant_rate', t.started_at, p_now)) end;
+end $$;
+
+
+--
+-- Name: tenant_row(integer, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.tenant_row(p_subscription integer, p_name text) RETURNS outbox.tenants
+    LANGUAGE plpgsql STABLE
+    AS $$
+declare
+    t "outbox".tenants;
+begin
+    select * into t from "outbox".tenants where subscription_id = p_subscription and name = p_name;
+    if not found then
+        t.subscription_id := p_subscription;
+        t.name := p_name;
+        t.running := 0;
+        t.paused := false;
+    end if;
+    return t;
 end $$;
 
 
@@ -4146,6 +5408,7 @@ begin
     if ("outbox".carry_on(s)).steps <> '{}' then
         return null;
     end if;
+    perform "outbox".forget_tenants(s);
     delete from "outbox".subscriptions where id = s.id;
     return true;
 end $$;
@@ -4218,12 +5481,17 @@ begin
     end if;
     select array_agg(ctid), array_agg(message_id), array_agg(message_id) filter (where outcome <> 'superseded') into v_rows, v_ids, v_stop
     from (
-        select ctid, * from "outbox".cancels c
-        where queue = s.pattern and not deferred and message_id <= s.last_id
-          and (select "outbox".admitted(s, m.id, m.xid) from "outbox".messages m where m.id = c.message_id) is not false
-        order by message_id
-        limit c_rows
-        for update skip locked) page;
+        select * from (
+            select ctid, * from "outbox".cancels where message_id = any (s.ahead) and queue = s.pattern and not deferred for update skip locked) leapt
+        union all
+        select * from (
+            select ctid, * from "outbox".cancels c
+            where queue = s.pattern and not deferred and message_id <= s.last_id
+              and (select "outbox".admitted(s, m.id, m.xid) from "outbox".messages m where m.id = c.message_id) is not false
+            order by message_id
+            limit c_rows
+            for update skip locked) passed
+        limit c_rows) page;
     if v_rows is null then
         return false;
     end if;
@@ -4437,36 +5705,36 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '744', '2016-12-30 01:18:09.746337+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '745', '2016-12-30 01:18:09.758478+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 01:25:22.845177+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 01:25:22.849714+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (16, 8, '2016-12-30 01:18:09.966379+00', 7141932956114123528, 1, 4, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (15, 7, '2016-12-30 01:18:09.965688+00', NULL, NULL, 4, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (17, 9, '2016-12-30 01:18:09.966436+00', NULL, NULL, 4, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (19, 11, '2016-12-30 01:18:09.966462+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (21, 13, '2016-12-30 01:18:09.966483+00', NULL, NULL, 4, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (23, 15, '2016-12-30 01:18:09.967103+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (24, 16, '2016-12-30 02:18:09.967114+00', NULL, NULL, 4, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (22, 14, '2016-12-30 02:18:09.967014+00', NULL, NULL, 4, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (25, 17, '8990-01-01 00:00:00+00', NULL, NULL, 4, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (18, 10, '2016-12-30 01:18:09.96645+00', 7141932956114123528, 1, 4, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (14, 6, '2016-12-30 01:18:10.201679+00', NULL, NULL, 4, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 01:18:10.201681+00', 'the card was declined', '', NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled) VALUES (20, 12, '2016-12-30 02:18:10.201914+00', NULL, NULL, 4, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 01:18:10.201916+00', 'the bank is closed', '', NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (16, 8, '2016-12-30 01:25:22.935728+00', 1207738535967765118, 1, 4, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (15, 7, '2016-12-30 01:25:22.935346+00', NULL, NULL, 4, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 9, '2016-12-30 01:25:22.935764+00', NULL, NULL, 4, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 11, '2016-12-30 01:25:22.935778+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 13, '2016-12-30 01:25:22.935789+00', NULL, NULL, 4, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 15, '2016-12-30 01:25:22.936201+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 16, '2016-12-30 02:25:22.936208+00', NULL, NULL, 4, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 14, '2016-12-30 02:25:22.936154+00', NULL, NULL, 4, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 17, '8990-01-01 00:00:00+00', NULL, NULL, 4, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (14, 6, '2016-12-30 01:25:23.043069+00', NULL, NULL, 4, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 01:25:23.043072+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 10, '2016-12-30 01:25:22.935771+00', 1207738535967765118, 1, 4, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 12, '2016-12-30 02:25:23.051345+00', NULL, NULL, 4, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 01:25:23.051346+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 01:18:09.603061+00', 'failed', 1, 'vm:18463', 'a first attempt fails');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 01:18:09.683745+00', 'succeeded', 2, 'vm:18463', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (14, 4, 1, '2016-12-30 01:18:10.201681+00', 'failed', 1, 'vm:18463', 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (20, 4, 1, '2016-12-30 01:18:10.201916+00', 'failed', 1, 'vm:18463', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 01:25:22.750723+00', 'failed', 1, 'vm:29954', 'a first attempt fails');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 01:25:22.787772+00', 'succeeded', 2, 'vm:29954', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (14, 4, 1, '2016-12-30 01:25:23.043072+00', 'failed', 1, 'vm:29954', 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (20, 4, 1, '2016-12-30 01:25:23.051346+00', 'failed', 1, 'vm:29954', 'the bank is closed');
 
 
 --
@@ -4479,19 +5747,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:18:10.154358+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:18:10.159449+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:18:10.220782+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:18:10.225147+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:18:10.233514+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:18:10.234826+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.034116+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.049359+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.059148+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.060119+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.061836+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.062563+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (4, 7141932956114123528, 13, '2016-12-30 02:18:10.259149+00', false, NULL, '{leased,committed}', '{[16,17),[18,19)}', 0, 0, NULL, NULL, NULL, 'vm:18463');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (4, 1207738535967765118, 10, '2016-12-30 02:25:23.064369+00', false, NULL, '{leased,committed}', '{[16,17),[18,19)}', 0, 0, NULL, NULL, NULL, 'vm:29954');
 
 
 --
@@ -4504,74 +5772,80 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 01:18:09.494766+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '744', '2016-12-30 01:18:09.730077+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '745', '2016-12-30 01:18:09.756331+00', '2016-12-30 01:18:09.75582+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '745', '2016-12-30 01:18:09.758653+00', '2016-12-30 01:18:09.758612+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '746', '2016-12-30 01:18:09.762509+00', NULL, NULL, '$job/default/note', '', '86fb2715-f57f-4619-99fc-03eb238722e2', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-30 01:18:09.934486+00', NULL, NULL, '$job/default/note', '', 'bf85ea17-b472-4a4f-8d97-0eaea73b9d5b', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '755', '2016-12-30 01:18:09.953688+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '757', '2016-12-30 01:18:09.962996+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '757', '2016-12-30 01:18:09.963057+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '757', '2016-12-30 01:18:09.963071+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '757', '2016-12-30 01:18:09.963083+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '757', '2016-12-30 01:18:09.963093+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '758', '2016-12-30 01:18:09.96563+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '758', '2016-12-30 01:18:09.965688+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '759', '2016-12-30 01:18:09.966379+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '759', '2016-12-30 01:18:09.966436+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '759', '2016-12-30 01:18:09.96645+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '759', '2016-12-30 01:18:09.966462+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '759', '2016-12-30 01:18:09.966473+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '759', '2016-12-30 01:18:09.966483+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '760', '2016-12-30 01:18:09.967047+00', '2016-12-30 02:18:09.967014+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '760', '2016-12-30 01:18:09.967103+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '760', '2016-12-30 01:18:09.967115+00', '2016-12-30 02:18:09.967114+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '760', '2016-12-30 01:18:09.967155+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '784', '2016-12-30 01:18:10.287189+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '784', '2016-12-30 01:18:10.28729+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '784', '2016-12-30 01:18:10.2873+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '784', '2016-12-30 01:18:10.287309+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 01:25:22.688758+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 01:25:22.836224+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 01:25:22.848455+00', '2016-12-30 01:25:22.848221+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 01:25:22.849811+00', '2016-12-30 01:25:22.849786+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '748', '2016-12-30 01:25:22.850942+00', NULL, NULL, '$job/default/note', '', '5ed6f7ab-6845-4428-9cdf-9910eab8258d', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '755', '2016-12-30 01:25:22.915905+00', NULL, NULL, '$job/default/note', '', '2b5ecdb6-0bc5-46a4-a9f9-228dd6f64e16', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '757', '2016-12-30 01:25:22.928445+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '759', '2016-12-30 01:25:22.934825+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '759', '2016-12-30 01:25:22.934864+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '759', '2016-12-30 01:25:22.934881+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '759', '2016-12-30 01:25:22.934887+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '759', '2016-12-30 01:25:22.934893+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '760', '2016-12-30 01:25:22.935318+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '760', '2016-12-30 01:25:22.935346+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '761', '2016-12-30 01:25:22.935728+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '761', '2016-12-30 01:25:22.935764+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '761', '2016-12-30 01:25:22.935771+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '761', '2016-12-30 01:25:22.935778+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '761', '2016-12-30 01:25:22.935783+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '761', '2016-12-30 01:25:22.935789+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '762', '2016-12-30 01:25:22.936172+00', '2016-12-30 02:25:22.936154+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '762', '2016-12-30 01:25:22.936201+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '762', '2016-12-30 01:25:22.936208+00', '2016-12-30 02:25:22.936208+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '762', '2016-12-30 01:25:22.936221+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '783', '2016-12-30 01:25:23.087736+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '783', '2016-12-30 01:25:23.087785+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '783', '2016-12-30 01:25:23.087794+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '783', '2016-12-30 01:25:23.087801+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 01:18:09.175941+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 01:18:09.264181+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 01:25:22.513522+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 01:25:22.553857+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 01:18:09.774258+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 01:25:22.858186+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:18:09.624297+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:18:09.631511+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:25:22.772855+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:25:22.778015+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724900207954237493, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724902071160988977, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (4, 'billing', 'order.*', false, true, false, '2016-12-30 01:18:09.997807+00', 25, '755:762:755', NULL, NULL, NULL, 0, 0, '2016-12-30 01:18:10.051986+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 01:18:09.510502+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:18:09.559896+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/default/*', false, true, false, '2016-12-30 01:18:09.780085+00', 5, '750:750:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:18:09.820498+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at) OVERRIDING SYSTEM VALUE VALUES (3, 'audit', 'order.*', false, true, false, '2016-12-30 01:18:09.938091+00', 0, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:18:09.938091+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 01:25:22.696615+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.730329+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/default/*', false, true, false, '2016-12-30 01:25:22.861161+00', 5, '752:752:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.881343+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'audit', 'order.*', false, true, false, '2016-12-30 01:25:22.921944+00', 0, '756:756:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.921944+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'billing', 'order.*', false, true, false, '2016-12-30 01:25:22.948115+00', 25, '757:764:757', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.981092+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+
+
+--
+-- Data for Name: tenants; Type: TABLE DATA; Schema: outbox; Owner: -
+--
+
 
 
 --
@@ -4710,6 +5984,14 @@ ALTER TABLE ONLY outbox.subscriptions
 
 
 --
+-- Name: tenants tenants_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
+--
+
+ALTER TABLE ONLY outbox.tenants
+    ADD CONSTRAINT tenants_pkey PRIMARY KEY (subscription_id, name);
+
+
+--
 -- Name: unique_jobs unique_jobs_pkey; Type: CONSTRAINT; Schema: outbox; Owner: -
 --
 
@@ -4742,7 +6024,19 @@ CREATE INDEX deliveries_dead ON outbox.deliveries USING btree (message_id, subsc
 -- Name: deliveries_due; Type: INDEX; Schema: outbox; Owner: -
 --
 
-CREATE INDEX deliveries_due ON outbox.deliveries USING btree (subscription_id, ((suspicion >= 2)), due_at, message_id) WHERE (state = 'due'::outbox.delivery_state);
+CREATE INDEX deliveries_due ON outbox.deliveries USING btree (subscription_id, (
+CASE
+    WHEN (suspicion >= 2) THEN 2
+    WHEN (priority IS NULL) THEN 0
+    ELSE 1
+END), due_at, message_id) WHERE ((state = 'due'::outbox.delivery_state) AND (rank IS NULL));
+
+
+--
+-- Name: deliveries_lined; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX deliveries_lined ON outbox.deliveries USING btree (subscription_id, COALESCE(tenant, ''::text), rank, due_at, message_id) WHERE (rank IS NOT NULL);
 
 
 --
@@ -4809,10 +6103,38 @@ CREATE INDEX messages_by_xid ON outbox.messages USING btree (xid, id) WHERE (xid
 
 
 --
+-- Name: messages_marked; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX messages_marked ON outbox.messages USING btree (topic, id) WHERE (metadata ?| '{_outbox_tenant,_outbox_priority}'::text[]);
+
+
+--
 -- Name: subscriptions_expiring; Type: INDEX; Schema: outbox; Owner: -
 --
 
 CREATE INDEX subscriptions_expiring ON outbox.subscriptions USING btree (expires_at) WHERE (expires_at IS NOT NULL);
+
+
+--
+-- Name: tenants_in_turn; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX tenants_in_turn ON outbox.tenants USING btree (subscription_id, rank, name) WHERE ((rank IS NOT NULL) AND (opens_at IS NULL));
+
+
+--
+-- Name: tenants_opening; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX tenants_opening ON outbox.tenants USING btree (subscription_id, opens_at) WHERE (opens_at < 'infinity'::timestamp with time zone);
+
+
+--
+-- Name: tenants_ruled; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX tenants_ruled ON outbox.tenants USING btree (subscription_id, name) WHERE (paused OR (limits IS NOT NULL));
 
 
 --

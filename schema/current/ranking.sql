@@ -1,0 +1,88 @@
+-- What an exchange does in place of claim and admit when something must go before something older, or
+-- wait. It cannot choose among messages that it has not seen, so it first admits without leasing.
+
+-- foresee says whether an exchange must rank, and gives what marked_unread does. It need not while
+-- the worker has room for everything, or where nothing is marked or limited.
+create function @schema@.foresee(s @schema@.subscriptions, w @schema@.request, out ranks boolean, out marked bigint[], out hidden boolean)
+language plpgsql as $$
+declare
+    v_high  bigint := @schema@.last_message_id();
+    v_found record;
+begin
+    marked := '{}';
+    hidden := false;
+    if not s.serial and s.in_force is null then
+        v_found := @schema@.marked_unread(s, v_high);
+        marked := v_found.ids;
+        hidden := v_found.hidden;
+    end if;
+    ranks := s.in_force is not null or s.turns is not null
+        or ((hidden or marked <> '{}') and (s.target is not null or v_high - s.last_id > least(w.room, w.admit)));
+    if ranks or not (s.ranked or hidden or marked <> '{}') then
+        return;
+    end if;
+
+    v_found := @schema@.first_due(s);
+    if v_found.due_at <= clock_timestamp() then
+        ranks := hidden or marked <> '{}' or @schema@.pile_head(s.id, 'marked', v_found.due_at, v_found.id) <= clock_timestamp();
+    end if;
+    if s.ranked and ranks is not true then
+        ranks := exists (select from @schema@.tenants where subscription_id = s.id);
+    end if;
+    ranks := ranks is true;
+end $$;
+
+-- gather brings into the tenants' lines what competes for the next w.room places. p_page is how many
+-- messages it may read ahead. behind means that it has not seen everything, so the worker should
+-- call again even if it has no room.
+create function @schema@.gather(
+    s @schema@.subscriptions, w @schema@.request, p_marked bigint[], p_hidden boolean, p_page integer, p_held text[],
+    out more boolean, out behind boolean
+)
+language plpgsql as $$
+declare
+    c_new_share constant integer := 8; -- as in claim
+    -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
+    v_ahead boolean := p_hidden or s.in_force is not null;
+    v_room  integer := w.room;
+    v_short boolean;
+    v_leapt record;
+begin
+    if p_marked <> '{}' and not (p_hidden and s.target is null and p_marked[1] <= s.last_id + p_page) then
+        v_leapt := @schema@.leap(s, p_marked, p_held);
+        s := v_leapt.s;
+        v_ahead := v_ahead or not v_leapt.whole;
+    end if;
+
+    v_short := @schema@.line_up_plain(s, v_room) < v_room;
+    w.room := 0;
+    w.admit := case when v_ahead or v_short then greatest(p_page, w.admit) else (w.admit + c_new_share - 1) / c_new_share end;
+    more := false;
+    if w.admit > 0 then
+        more := (@schema@.admit(s, w, p_held, '{}', false)).more;
+    end if;
+    if v_short then
+        perform @schema@.line_up_plain(s, v_room);
+    end if;
+    behind := @schema@.line_up_marked(s);
+    behind := @schema@.open_tenants(s) or behind or (v_ahead and more);
+end $$;
+
+-- in_rank_order sorts offers from the log as take_turns would, each lane by its first.
+create function @schema@.in_rank_order(inout offers @schema@.arrival[], inout positions bigint[])
+language sql immutable as $$
+    select array_agg(offers[n]), array_agg(positions[n])
+    from (
+        select n
+        from (
+            select *, count(*) filter (where n = head) over (partition by priority, tenant order by head) as turn
+            from (
+                select ordinality as n, first_value(ordinality) over in_lane as head,
+                       coalesce(first_value(priority) over in_lane, 0) as priority, coalesce(first_value(tenant) over in_lane, '') as tenant
+                from unnest(offers) with ordinality
+                window in_lane as (partition by lane, case when lane = '' then ordinality end order by ordinality)
+            ) by_head
+        ) by_turn
+        order by case when n = head then row(-priority, turn, tenant) end, n
+    ) sorted
+$$;
