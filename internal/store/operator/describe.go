@@ -124,7 +124,8 @@ func (in *Inspection) ReplayExtent(ctx context.Context, subscription int32, sinc
 		)
 		select coalesce(first.id, 0),
 		       (select count(*) from @schema@.messages m
-		        where m.id >= first.id and m.id <= s.last_id and @schema@.matches(s.pattern, m.topic) and @schema@.admitted(s, m.id, m.xid)),
+		        where m.id >= first.id and m.id <= s.last_id and @schema@.matches(s.pattern, m.topic) and @schema@.admitted(s, m.id, m.xid))
+		       + (select count(*) from unnest(s.ahead) id where id >= first.id),
 		       (select count(*) from @schema@.inbox where consumer = nullif(@consumer::text, '') and created_at >= @since::timestamptz),
 		       array(select name from consumers where name is not null)
 		from @schema@.subscriptions s

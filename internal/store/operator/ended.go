@@ -12,11 +12,12 @@ func (q Search) done() []string {
 	case q.Error != "":
 		return append(q.requested(), q.recorded(q.errorIn("r.error")))
 	case q.Outcome == "":
-		return append(q.requested(), q.finished("true"))
+		return append(q.requested(), q.finished("true"), q.finishedAhead())
 	case q.Outcome == "succeeded":
 		return []string{
 			q.finished(impliesSuccess + ` and not exists (
 				select from @schema@.last_entry(s.id, m.id) e where @schema@.is_ending(e.kind) and e.kind <> 'succeeded')`),
+			q.finishedAhead(),
 			q.recorded(`r.kind = 'succeeded' and r.message_id <= (select max(s.known_after) from @schema@.subscriptions s where ` + q.subscriptions() + `)`),
 		}
 	}
@@ -38,11 +39,17 @@ func (q Search) finished(condition string) string {
 		else (select @schema@.admitted(s, whole.id, whole.xid) from @schema@.messages whole where whole.id = m.id) end`)
 }
 
+// finishedAhead selects among the few messages that were admitted out of turn, and lie above a cursor.
+func (q Search) finishedAhead() string {
+	ahead := `(select unnest(s.ahead) as message_id from @schema@.subscriptions s where ` + q.subscriptions() + `)`
+	return q.endedAmong(ahead, nil, q.subscriptions())
+}
+
 // recorded selects among the messages with an entry r in their history that meets a condition.
 func (q Search) recorded(condition string) string {
 	where := conditions{condition}.
 		with(q.subscriptions() != "true", `r.subscription_id = any (array(select s.id from @schema@.subscriptions s where `+q.subscriptions()+`))`)
-	return q.endedAmong("history", where, `s.id = any (array(select subscription_id from @schema@.history where message_id = m.id))`)
+	return q.endedAmong("@schema@.history", where, `s.id = any (array(select subscription_id from @schema@.history where message_id = m.id))`)
 }
 
 // requested selects among the jobs that have been asked to end.
@@ -55,7 +62,7 @@ func (q Search) requested() []string {
 		with(q.Pattern != "", `r.queue = @pattern::text`).
 		with(q.Topic != "", `r.queue = any (array(select @schema@.queue_of(topic) from topics))`).
 		with(q.Error != "", `exists (select from @schema@.deliveries d where d.message_id = r.message_id and `+q.errorIn("d.last_error")+`)`)
-	return []string{q.endedAmong("cancels", where, `s.id = any (`+queues+`)`)}
+	return []string{q.endedAmong("@schema@.cancels", where, `s.id = any (`+queues+`)`)}
 }
 
 // endedAmong takes candidates from the rows r of a table, in order, and judges only as many as fill
@@ -64,7 +71,7 @@ func (q Search) endedAmong(table string, where conditions, which string) string 
 	return `
 		select r.message_id
 		from (
-			select distinct r.message_id from @schema@.` + table + ` r
+			select distinct r.message_id from ` + table + ` r
 			where ` + append(q.bounds("r.message_id"), where...).String() + `
 			order by 1` + q.direction() + ` offset 0) r
 		where exists (

@@ -105,6 +105,10 @@ const allTopics = `
 // index on both serves it. A plain = would let the planner walk the whole log by id.
 const inTopic = `m.topic <> '' and m.topic = any (array[t.topic])`
 
+// aboveCursor is true of an m above the cursor of s, unless it was admitted out of turn. s must belong
+// to an outer query, so that the planner hashes those ids.
+const aboveCursor = `m.id > s.last_id and (s.ahead is null or m.id not in (select unnest(s.ahead)))`
+
 // readersOf pairs the subscriptions s that meet a condition with the topics t that they match,
 // of those in a table. It is a FROM clause.
 func readersOf(topics, which string) string {
@@ -154,7 +158,7 @@ const inBlockedLane = `(d.subscription_id, d.lane) in (
 			select d.subscription_id, d.lane
 			from @schema@.subscriptions each_one
 			join @schema@.deliveries d on d.subscription_id = each_one.id
-			where d.state = 'due' and (d.suspicion >= 2) in (false, true) and d.due_at > @now::timestamptz and d.lane <> '' and not ` + isWithdrawn + `
+			where @schema@.in_piles(d) and d.due_at > @now::timestamptz and d.lane <> '' and not ` + isWithdrawn + `
 		) heads
 	) heads, unnest(heads.subscriptions, heads.lanes) head)`
 

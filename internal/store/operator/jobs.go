@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -33,13 +34,16 @@ var kindsQuery = `
 		select topic, @schema@.queue_of(topic) collate "C" as queue,
 		       least(@most::integer, greatest(100, 40 * @most::integer / count(*) over ())) as most
 		from walk where starts_with(topic, @prefix::text)),
-	queue as materialized (select s.id, s.pattern, s.last_id from @schema@.subscriptions s where @schema@.is_queue(s)),
+	queue as materialized (select s.id, s.pattern, s.last_id, s.ahead from @schema@.subscriptions s where @schema@.is_queue(s)),
 	taken (queue, source, id, subscription) as materialized (
 		select q.pattern, part.*, q.id
 		from queue q cross join lateral (
-			(select 'due', d.message_id from ` + dueInQueue + ` and d.due_at <= @now::timestamptz ` + soonest + `)
+			(select 'due', message_id from (` + inEachPile(`d.due_at <= @now::timestamptz`) + `) d limit @most::integer)
 			union all
-			(select 'later', d.message_id from ` + dueInQueue + ` and d.due_at > @now::timestamptz ` + soonest + `)
+			(select 'later', message_id from (` + inEachPile(`d.due_at > @now::timestamptz`) + `) d limit @most::integer)
+			union all
+			(select 'lined', d.message_id from @schema@.deliveries d where d.subscription_id = q.id and d.rank is not null
+			 order by coalesce(d.tenant, ''), d.rank, d.due_at, d.message_id limit @most::integer)
 			union all
 			(select 'lanes', d.message_id from @schema@.deliveries d where d.subscription_id = q.id and d.state <> 'leased' and d.lane <> ''
 			 order by d.lane, d.position limit @most::integer)) part
@@ -63,22 +67,30 @@ var kindsQuery = `
 		union all
 		select t.topic, unread.state, unread.n, unread.partial
 		from topics t left join queue q on q.pattern = t.queue
+		cross join lateral (select coalesce(q.last_id, 0), q.ahead) s (last_id, ahead)
 		cross join lateral (
 			select ` + pendingState + ` as state, count(*) filter (where not ` + endedUnread + `) as n, sum(count(*)) over () = t.most as partial
-			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and m.id > coalesce(q.last_id, 0)
+			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and ` + aboveCursor + `
 			      order by m.topic, m.id limit t.most) m
 			group by 1) unread)
 	select t.topic, coalesce(a.state, ''), coalesce(a.n, 0), a.partial is true or array['', t.queue] && array(select queue from cut)
 	from topics t left join tallies a on a.topic = t.topic
 	order by t.topic`
 
-const (
-	dueInQueue = `@schema@.deliveries d where d.subscription_id = q.id and d.state = 'due' and (d.suspicion >= 2) in (false, true)`
-	soonest    = `order by d.suspicion >= 2, d.due_at, d.message_id limit @most::integer`
+// inEachPile selects the soonest of a queue q's due deliveries that meet a condition and are not lined up.
+func inEachPile(condition string) string {
+	var piles []string
+	for _, pile := range []string{"plain", "marked", "apart"} {
+		piles = append(piles, `(
+			select d.message_id from @schema@.deliveries d
+			where d.subscription_id = q.id and @schema@.in_pile(d, '`+pile+`') and `+condition+`
+			order by d.due_at, d.message_id limit @most::integer)`)
+	}
+	return strings.Join(piles, " union all ")
+}
 
-	// leasedJobs has each lease l of a queue, with each message id that it holds. It ends in a WHERE clause.
-	leasedJobs = `@schema@.leases l, unnest(@schema@.leased_ids(l)) held (id) where l.subscription_id = any (` + queues + `)`
-)
+// leasedJobs has each lease l of a queue, with each message id that it holds. It ends in a WHERE clause.
+const leasedJobs = `@schema@.leases l, unnest(@schema@.leased_ids(l)) held (id) where l.subscription_id = any (` + queues + `)`
 
 // Kinds counts the unfinished jobs by topic, in order of topic. Its cost is bounded by most.
 func (in *Inspection) Kinds(ctx context.Context, most int) ([]KindTally, error) {

@@ -145,7 +145,7 @@ func (q Search) pending() []string {
 	case q.indexed():
 		return []string{q.subscribed(`not @schema@.admitted(s, m.id, m.xid) and ` + q.unread("s.id"))}
 	}
-	return []string{q.subscribed(`m.id > s.last_id and ` + q.unread("s.id")), `select m.id from ` + q.late()}
+	return []string{q.subscribed(aboveCursor + ` and ` + q.unread("s.id")), `select m.id from ` + q.late()}
 }
 
 // unread is the condition on the state of a message m that a subscription has yet to admit.

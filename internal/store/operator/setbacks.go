@@ -129,7 +129,11 @@ type FailingTopic struct {
 var failingTopicsQuery = `
 	select t.subscription, t.topic, t.n, t.runs, t.since, t.recovering,
 	       t.newest is not null and (s.failing_since <= @while_ago::timestamptz) is not true and exists (
-			select from ((` + newerInTopic + ` order by m.topic, m.id limit 20) union all (` + newerInTopic + ` order by m.topic desc, m.id desc limit 20)) m
+			select from (
+				(` + newerInTopic + ` order by m.topic, m.id limit 20) union all (` + newerInTopic + ` order by m.topic desc, m.id desc limit 20)
+				union all
+				(select a.id from unnest(s.ahead) a (id)
+				 where a.id > t.newest and (select m.topic from @schema@.messages m where m.id = a.id) = t.topic limit 20)) m
 			where case when not exists (select from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id offset 0)
 			           then (@schema@.ending(s, m.id)).outcome = 'succeeded' end),
 	       t.latest, (select ` + errorExcerpt + ` from @schema@.deliveries d where d.message_id = t.latest and d.subscription_id = s.id)

@@ -83,7 +83,7 @@ var tallyQuery = `
 			       count(*) filter (where due_at > @now::timestamptz) as later,
 			       min(id) filter (where due_at > @now::timestamptz) as later_id,
 			       min(id) filter (where due_at <= @now::timestamptz) as due_id, min(due_at) as due_at
-			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and m.id > s.last_id order by m.topic, m.id) m
+			from (select m.id, m.due_at from @schema@.messages m where ` + inTopic + ` and ` + aboveCursor + ` order by m.topic, m.id) m
 			where not (` + messageWithdrawn + ` and s.id = any (@queues::integer[]))
 		) a
 		cross join lateral (values

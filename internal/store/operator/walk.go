@@ -81,7 +81,7 @@ func (in *Inspection) WithUnread(ctx context.Context, q Search) ([]int32, error)
 				where ` + q.messages() + ` and ` + q.subscriptions() + ` and not @schema@.admitted(s, m.id, m.xid) and ` + q.unread("s.id")
 		}
 		return `
-			select s.id from ` + q.topicPages(readersOf("topics", q.subscriptions()), `m.id > s.last_id and `+q.unread("s.id")) + `
+			select s.id from ` + q.topicPages(readersOf("topics", q.subscriptions()), aboveCursor+` and `+q.unread("s.id")) + `
 			union
 			select m.subscription from ` + q.late()
 	})
