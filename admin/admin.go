@@ -30,7 +30,7 @@ type Config struct {
 	// Schema is the PostgreSQL schema of the outbox. The default is "outbox".
 	Schema string
 
-	// SearchTimeout cuts off a List or BlockedKeys that has too much to read, as a search
+	// SearchTimeout cuts off a List, BlockedKeys or Tenants that has too much to read, as a search
 	// for error text can. The default is 10s.
 	SearchTimeout time.Duration
 

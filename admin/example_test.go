@@ -50,6 +50,23 @@ func Example() {
 	// 1 requeued, 3 ready
 }
 
+func ExampleAdmin_OverrideLimits() {
+	ctx := context.Background()
+	ops, done := stuckShop(ctx)
+	defer done()
+
+	billing := admin.Ref{Group: "billing"}
+	must(ops.OverrideLimits(ctx, billing, admin.LimitChange{Concurrency: new(5), TenantConcurrency: new(1)}))
+	must(ops.OverrideTenantLimits(ctx, billing, "acme", admin.LimitChange{TenantConcurrency: new(3)}))
+	must(ops.PauseTenant(ctx, billing, "globex"))
+	for _, tenant := range must(ops.Tenants(ctx, billing, admin.TenantFilter{}, admin.Page{})).Tenants {
+		fmt.Println(tenant.Name, tenant.Limits.TenantConcurrency.Count, tenant.Paused)
+	}
+	// Output:
+	// acme 3 false
+	// globex 1 true
+}
+
 func ExampleAdmin_List() {
 	ctx := context.Background()
 	ops, done := stuckShop(ctx)

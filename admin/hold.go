@@ -1,5 +1,7 @@
 package admin
 
+import "slices"
+
 // Hold says why a [Ready] message may not start now. Later releases may add holds.
 type Hold string
 
@@ -14,6 +16,17 @@ const (
 	HoldTenantRate        Hold = "tenant_rate"
 )
 
+// firstHold picks among holds that apply at once: a pause before a limit, and the subscription's
+// before a tenant's.
+func firstHold(holds ...string) Hold {
+	for _, hold := range []Hold{HoldPaused, HoldTenantPaused, HoldConcurrency, HoldRate, HoldTenantConcurrency, HoldTenantRate} {
+		if slices.Contains(holds, string(hold)) {
+			return hold
+		}
+	}
+	return ""
+}
+
 // Held counts the [Ready] messages that a tenant's pause or a limit holds, each under one [Hold].
 // That includes those that wait in a key behind one that is held.
 type Held struct {
@@ -27,4 +40,20 @@ type Held struct {
 // Total is their sum.
 func (h Held) Total() int64 {
 	return h.TenantPaused + h.Concurrency + h.Rate + h.TenantConcurrency + h.TenantRate
+}
+
+func (h *Held) add(hold Hold, n int64) {
+	switch hold {
+	case HoldTenantPaused:
+		h.TenantPaused += n
+	case HoldConcurrency:
+		h.Concurrency += n
+	case HoldRate:
+		h.Rate += n
+	case HoldTenantConcurrency:
+		h.TenantConcurrency += n
+	case HoldTenantRate:
+		h.TenantRate += n
+	case HoldPaused: // is no part of it
+	}
 }

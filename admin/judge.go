@@ -33,6 +33,7 @@ type evidence struct {
 	now       time.Time
 	hangAfter time.Duration
 	row       operator.SubscriptionRow
+	tenancy   operator.Tenancy
 	setbacks  []operator.Setback
 	topics    []operator.FailingTopic
 	jams      []operator.Jam
@@ -43,6 +44,7 @@ type evidence struct {
 var rules = []func(*evidence) []Problem{
 	(*evidence).noConsumer, (*evidence).destinationsDown, (*evidence).failing, (*evidence).hanging,
 	(*evidence).unknownJobs, (*evidence).blocked, (*evidence).dead, (*evidence).lagging, (*evidence).paused,
+	(*evidence).tenantsPaused,
 }
 
 // judge returns every problem, the worst first.
@@ -79,7 +81,7 @@ func (e *evidence) noConsumer() []Problem {
 	if !e.Unattended {
 		return nil
 	}
-	age := e.OldestReadySeconds
+	age := e.OldestUnheldSeconds
 	if e.row.LeaseExpiry != nil {
 		age = max(age, e.age(*e.row.LeaseExpiry))
 	}
@@ -97,6 +99,25 @@ func (e *evidence) paused() []Problem {
 		Kind: ProblemPaused, Severity: Warning, Count: e.Ready, AgeSeconds: e.OldestReadySeconds,
 		Text: fmt.Sprintf("is paused, with %s ready", messages(e.Ready)),
 	}}
+}
+
+func (e *evidence) tenantsPaused() []Problem {
+	i := slices.IndexFunc(e.tenancy.Tenants, func(t operator.TenantTally) bool { return t.Paused })
+	if i < 0 {
+		return nil
+	}
+	p := Problem{Kind: ProblemTenantPaused, Severity: Notice, Subject: e.tenancy.Tenants[i].Name, Count: e.Held.TenantPaused}
+	for _, t := range e.tenancy.Ready {
+		if firstHold(t.OwnHold, t.HeadHold) == HoldTenantPaused {
+			p.AgeSeconds = max(p.AgeSeconds, e.age(t.DueSince))
+		}
+	}
+	who := fmt.Sprintf("tenant %q", p.Subject)
+	if others := e.tenancy.Paused - 1; others > 0 {
+		who += " and " + words.Plural(others, "other")
+	}
+	p.Text = fmt.Sprintf("has %s paused, with %s held", who, messages(p.Count))
+	return []Problem{p}
 }
 
 func (e *evidence) dead() []Problem {
@@ -271,11 +292,13 @@ func (e *evidence) blocked() (problems []Problem) {
 	return problems
 }
 
-// lagging also counts the backlog that a forwarder has parked for a destination that works.
+// lagging leaves out what is held. It also counts the backlog that a forwarder has parked for a
+// destination that works, unless a limit may be why that drains slowly.
 func (e *evidence) lagging() []Problem {
-	count, lag := e.Ready, e.OldestReadySeconds
+	count, lag := e.Ready-e.Held.Total(), e.OldestUnheldSeconds
+	limited := e.Held.Total() > e.Held.TenantPaused
 	for _, d := range e.destinations() {
-		if !e.down(d) {
+		if !e.down(d) && !limited {
 			count, lag = count+d.count-d.released, max(lag, e.age(d.firstAt))
 		}
 	}

@@ -31,7 +31,7 @@ func (a *Admin) Requeue(ctx context.Context, filter Filter, options Options) (in
 // subscriptions, it fails with ErrInvalid and changes nothing.
 //
 // A job whose queue has had no worker is in no subscription. It is discarded all the same
-// if the filter names it by id, UUID, key or topic, and sets no state.
+// if the filter names it by id, UUID, key, tenant or topic, and sets no state.
 func (a *Admin) Discard(ctx context.Context, filter Filter, options Options) (int64, error) {
 	apply := a.store.Discard
 	if filter.State == Dead {

@@ -172,7 +172,7 @@ func summaries(ctx context.Context, in *operator.Inspection, ids []int64) ([]Sum
 	deliveries := map[int64][]Delivery{}
 	for _, d := range rows {
 		deliveries[d.Message] = append(deliveries[d.Message], Delivery{
-			Ref: Ref{d.Group, d.Pattern}, State: State(d.State), Attempts: d.Attempts,
+			Ref: Ref{d.Group, d.Pattern}, State: State(d.State), HeldBy: firstHold(d.Holds...), Attempts: d.Attempts,
 			DueAt: orZero(d.DueAt), FailedAt: orZero(d.FailedAt), LastError: d.LastError,
 			Worker: d.Worker, Outcome: Outcome(d.Outcome), EndedAt: orZero(d.EndedAt), By: d.By,
 		})
@@ -180,7 +180,7 @@ func summaries(ctx context.Context, in *operator.Inspection, ids []int64) ([]Sum
 	list := make([]Summary, len(messages))
 	for i, m := range messages {
 		list[i] = Summary{
-			ID: m.ID, UUID: m.UUID, Topic: m.Topic, Key: m.Key, PublishedAt: m.PublishedAt,
+			ID: m.ID, UUID: m.UUID, Topic: m.Topic, Key: m.Key, PublishedAt: m.PublishedAt, Tenant: m.Tenant, Priority: m.Priority,
 			Size: m.Size, Preview: strings.ToValidUTF8(string(m.Start), "\uFFFD"),
 			Deliveries: append([]Delivery{}, deliveries[m.ID]...),
 		}

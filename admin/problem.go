@@ -42,7 +42,7 @@ const (
 	ProblemBlocked ProblemKind = "blocked"
 	// ProblemDead is dead letters.
 	ProblemDead ProblemKind = "dead"
-	// ProblemLagging is a subscription that works, and is behind.
+	// ProblemLagging is a subscription that works, and is behind with messages that are not [Held].
 	ProblemLagging ProblemKind = "lagging"
 	// ProblemPaused is a paused subscription.
 	ProblemPaused ProblemKind = "paused"

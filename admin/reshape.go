@@ -27,7 +27,7 @@ func (a *Admin) DeleteSubscription(ctx context.Context, ref Ref, options Options
 	}
 	err = a.inspect(ctx, func(in *operator.Inspection) error {
 		tallies, _, err := in.Tally(ctx)
-		unfinished = subscriptionStats(in.Now, sub, tallies[sub.ID]).Kept
+		unfinished = subscriptionStats(in.Now, sub, tallies[sub.ID], operator.Tenancy{}).Kept
 		return err
 	})
 	if err != nil || options.DryRun {

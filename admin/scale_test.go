@@ -111,3 +111,45 @@ func BenchmarkIndexCost(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkTenants times an operator's queries with a million jobs waiting, first unread and then
+// admitted. With tenants, half of the jobs are one's, which is paused, and the rest are spread evenly.
+func BenchmarkTenants(b *testing.B) {
+	for _, tenants := range []int{0, 100, 100_000} {
+		b.Run(fmt.Sprint(tenants), func(b *testing.B) {
+			db := testdb.Dedicated(b, "shared_buffers=128MB", "wal_level=minimal", "max_wal_senders=0").Migrate()
+			a, err := admin.New(db.Pool, admin.Config{SearchTimeout: testdb.Patience}, nil)
+			require.NoError(b, err)
+			ctx, queue := b.Context(), admin.Ref{Group: "jobs"}
+			db.Exec(`select outbox.subscribe('jobs', $1, false, true, true)`, mailQueue)
+			db.Exec(`insert into outbox.messages (topic, uuid, metadata, payload)
+				select $1, '', case when $2 > 0 then jsonb_build_object('_outbox_tenant', case when i % 2 = 0 then 'big' else 't' || i / 2 % $2 end) end, ''
+				from generate_series(1, 1000000) i`, mail, tenants)
+			if tenants > 0 {
+				require.NoError(b, errOf(a.PauseTenant(ctx, queue, "big")))
+			}
+			for _, stage := range []string{"unread", "admitted"} {
+				for stage == "admitted" && testdb.Value[bool](db, `select outbox.admit_towards(1, array(select max(id) from outbox.messages))`) {
+					continue
+				}
+				db.Exec(`vacuum analyze`)
+				run := func(name string, query func() error) {
+					b.Run(stage+"/"+name, func(b *testing.B) {
+						for b.Loop() {
+							require.NoError(b, query())
+						}
+					})
+				}
+				run("stats", func() error { return errOf(a.Stats(ctx)) })
+				if tenants == 0 {
+					continue
+				}
+				absent := admin.Filter{Tenant: "absent"}
+				run("tenants", func() error { return errOf(a.Tenants(ctx, queue, admin.TenantFilter{}, admin.Page{})) })
+				run("list-big", func() error { return errOf(a.List(ctx, admin.Filter{Tenant: "big", State: admin.Ready}, admin.Page{})) })
+				run("list-absent", func() error { return errOf(a.List(ctx, absent, admin.Page{})) })
+				run("cancel-absent", func() error { return errOf(a.Cancel(ctx, absent, now)) })
+			}
+		})
+	}
+}

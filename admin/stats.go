@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/watermill-outbox/outbox/internal/store/operator"
@@ -46,7 +47,7 @@ type SubscriptionStats struct {
 	// Workers counts those that hold messages now. An idle worker leaves no trace.
 	Workers int `json:"workers"`
 	// Unattended means that nobody seems to consume the subscription: it is not paused,
-	// no worker holds anything, and work has been waiting for 30s with no progress.
+	// no worker holds anything, and work that is not Held has been waiting for 30s with no progress.
 	Unattended bool `json:"unattended"`
 	// Kept counts the messages that cleanup must keep for this subscription, which are
 	// all its unfinished ones. KeptSince is when the first of them was published.
@@ -65,6 +66,7 @@ type SubscriptionStats struct {
 
 // Stats counts everything exactly and judges it, in one snapshot. Its cost grows with the unfinished
 // and unsubscribed messages and with the number of topics, and not with finished messages.
+// Those of a subscription with tenants are read a second time.
 func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 	var stats Stats
 	err := a.inspect(ctx, func(in *operator.Inspection) error {
@@ -76,11 +78,16 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 		if err != nil {
 			return err
 		}
+		tenancies, err := in.Tenancies(ctx, tenanted(subs, tallies), shownTenants)
+		if err != nil {
+			return err
+		}
 		stats = Stats{At: in.Now, Subscriptions: make([]SubscriptionStats, len(subs))}
 		all := make([]*evidence, len(subs))
 		for i, sub := range subs {
-			s := subscriptionStats(in.Now, sub, tallies[sub.ID])
-			stats.Subscriptions[i], all[i] = s, &evidence{SubscriptionStats: s, now: in.Now, hangAfter: a.hangAfter, row: sub}
+			s := subscriptionStats(in.Now, sub, tallies[sub.ID], tenancies[sub.ID])
+			stats.Subscriptions[i] = s
+			all[i] = &evidence{SubscriptionStats: s, now: in.Now, hangAfter: a.hangAfter, row: sub, tenancy: tenancies[sub.ID]}
 			stats.add(s.Counts)
 			stats.Succeeded += s.Succeeded
 		}
@@ -141,12 +148,19 @@ func gather(ctx context.Context, in *operator.Inspection, all []*evidence) error
 	return nil
 }
 
-func subscriptionStats(now time.Time, sub operator.SubscriptionRow, tallies []operator.Tally) SubscriptionStats {
-	s := SubscriptionStats{Subscription: subscriptionOf(sub), Workers: sub.Workers, Succeeded: sub.Unfailed}
-	offeredAt := now
-	if sub.LeaseExpiry != nil {
-		offeredAt = *sub.LeaseExpiry
+// tenanted lists the subscriptions that are worth counting again, by tenant.
+func tenanted(subs []operator.SubscriptionRow, tallies map[int32][]operator.Tally) (ids []int32) {
+	for _, sub := range subs {
+		if sub.Adjusted || slices.ContainsFunc(tallies[sub.ID], func(t operator.Tally) bool { return t.Tenanted }) {
+			ids = append(ids, sub.ID)
+		}
 	}
+	return ids
+}
+
+func subscriptionStats(now time.Time, sub operator.SubscriptionRow, tallies []operator.Tally, tenancy operator.Tenancy) SubscriptionStats {
+	s := SubscriptionStats{Subscription: subscriptionOf(sub), Workers: sub.Workers, Succeeded: sub.Unfailed, Tenants: largestTenants(now, sub, tenancy)}
+	var ready []operator.ReadyTally
 	for _, t := range tallies {
 		if t.Admitted {
 			s.Succeeded -= t.Count
@@ -159,8 +173,26 @@ func subscriptionStats(now time.Time, sub operator.SubscriptionRow, tallies []op
 		if s.KeptSince.IsZero() || t.FirstPublishedAt.Before(s.KeptSince) {
 			s.KeptSince = t.FirstPublishedAt
 		}
+		if State(t.State) == Ready {
+			ready = append(ready, operator.ReadyTally{Queued: t.Queued, Count: t.Count, DueSince: t.DueSince})
+		}
+	}
+	if slices.ContainsFunc(tenancy.Ready, func(t operator.ReadyTally) bool { return t.OwnHold+t.HeadHold != "" }) {
+		ready = tenancy.Ready
+	}
+
+	offeredAt := now
+	if sub.LeaseExpiry != nil {
+		offeredAt = *sub.LeaseExpiry
+	}
+	for _, t := range ready {
+		if hold := firstHold(sub.HeldBy, t.OwnHold, t.HeadHold); hold != "" {
+			s.Held.add(hold, t.Count)
+			continue
+		}
+		s.OldestUnheldSeconds = min(max(s.OldestUnheldSeconds, now.Sub(t.DueSince).Seconds()), s.OldestReadySeconds)
 		// A queued message may have been blocked until a moment ago.
-		if State(t.State) == Ready && !t.Queued {
+		if !t.Queued {
 			offeredAt = earlier(offeredAt, t.DueSince)
 		}
 	}

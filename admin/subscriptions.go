@@ -9,6 +9,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store/operator"
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
@@ -43,7 +44,7 @@ type Subscription struct {
 func subscriptionOf(row operator.SubscriptionRow) Subscription {
 	return Subscription{
 		Ref: Ref{row.Group, row.Pattern}, Serial: row.Serial, SkipDead: !row.DeadBlocks, Paused: row.Paused, CreatedAt: row.CreatedAt,
-		Temporary: row.Temporary,
+		Temporary: row.Temporary, Limits: limitsOf(row.Declared, row.Overrides), Declared: limitsOf(row.Declared, limits.Stored{}),
 	}
 }
 

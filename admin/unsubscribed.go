@@ -13,10 +13,10 @@ import (
 // messages, or asks for what such a message cannot be.
 func (f Filter) unsubscribed() (operator.Search, bool) {
 	search := operator.Search{
-		IDs: f.IDs, Topic: f.Topic, Key: f.Key, UUID: f.UUID, Forgiving: f.AsListed,
+		IDs: f.IDs, Topic: f.Topic, Key: f.Key, UUID: f.UUID, Tenant: f.Tenant, Forgiving: f.AsListed,
 		State: string(Unsubscribed), Jobs: f.Group == store.JobGroup, Limit: 1,
 	}
-	named := len(f.IDs) > 0 || f.Topic+f.Key+f.UUID != ""
+	named := len(f.IDs) > 0 || f.Topic+f.Key+f.UUID+f.Tenant != ""
 	return search, named && f.Pattern+f.Error == "" && (f.Group == "" || f.Group == store.JobGroup)
 }
 

@@ -46,16 +46,22 @@ func (a *Admin) walkUnread(ctx context.Context, search operator.Search, subscrip
 // walkFound visits all that a search finds, newest first.
 func (a *Admin) walkFound(ctx context.Context, search operator.Search, visit visitor) error {
 	search.Limit = mendBatch
-	for {
-		ids, err := a.find(ctx, search)
-		if err != nil || len(ids) == 0 {
+	for rest := &search; rest != nil; {
+		var found []int64
+		err := a.inspect(ctx, func(in *operator.Inspection) (err error) {
+			found, rest, err = in.WalkLog(ctx, *rest)
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		if err := visit(search.Subscription, ids); err != nil || len(ids) < mendBatch {
-			return err
+		for ids := range slices.Chunk(found, mendBatch) {
+			if err := visit(search.Subscription, ids); err != nil {
+				return err
+			}
 		}
-		search.Before = ids[len(ids)-1]
 	}
+	return nil
 }
 
 func (a *Admin) walkDeliveries(ctx context.Context, search operator.Search, visit visitor) error {

@@ -12,6 +12,8 @@ type MessageRow struct {
 	ID               int64
 	UUID, Topic, Key string
 	PublishedAt      time.Time
+	Tenant           string
+	Priority         int
 	Size             int
 	Start            []byte
 }
@@ -19,7 +21,8 @@ type MessageRow struct {
 // Messages returns those of the ids that are in the log, newest first.
 func (in *Inspection) Messages(ctx context.Context, ids []int64) ([]MessageRow, error) {
 	const query = `
-		select id, uuid, topic, key, published_at, octet_length(payload), substring(payload for 200)
+		select id, uuid, topic, key, published_at, coalesce(@schema@.tenant_of(metadata), ''), coalesce(@schema@.priority_of(metadata), 0),
+		       octet_length(payload), substring(payload for 200)
 		from @schema@.messages where id = any (@ids::bigint[]) order by id desc`
 	return pgx.CollectRows(in.query(ctx, query, pgx.NamedArgs{"ids": ids}), pgx.RowToStructByPos[MessageRow])
 }
@@ -36,11 +39,18 @@ type DeliveryRow struct {
 	Outcome         string
 	EndedAt         *time.Time
 	By              string
+	// Holds has what holds a ready message or the first of its lane, in no order.
+	Holds []string
 }
 
 var deliveriesQuery = `
 	select m.id, x.consumer_group, x.pattern, x.state, x.attempts, x.due_at, x.failed_at, coalesce(x.error, ''), coalesce(x.worker, ''),
-	       coalesce(x.outcome, ''), x.ended_at, coalesce(x.who, '')
+	       coalesce(x.outcome, ''), x.ended_at, coalesce(x.who, ''), case when x.state = 'ready' then (
+	           select array_remove(array[
+	               case when s.paused then 'paused' end,
+	               case when s.ranked then @schema@.held_by(s, x.tenant) end,
+	               case when s.ranked and x.queued_in <> '' then (select @schema@.held_by(s, h.tenant) from ` + dueHead("s.id", "x.queued_in") + `) end], null)
+	           from @schema@.subscriptions s where s.id = x.subscription) end
 	from @schema@.messages m cross join lateral (` + standings("true") + `) x
 	where m.id = any (@ids::bigint[])
 	order by x.consumer_group, x.pattern`
@@ -130,9 +140,12 @@ func (in *Inspection) ReplayExtent(ctx context.Context, subscription int32, sinc
 		       array(select name from consumers where name is not null)
 		from @schema@.subscriptions s
 		left join lateral (
-			select m.id from @schema@.messages m
-			where m.id <= s.last_id and m.published_at >= @since::timestamptz and @schema@.matches(s.pattern, m.topic)
-			order by m.id limit 1) first on true
+			select coalesce(
+				(select m.id from @schema@.messages m
+				 where m.id <= s.last_id and m.published_at >= @since::timestamptz and @schema@.matches(s.pattern, m.topic)
+				 order by m.id limit 1),
+				(select min(m.id + 0) from @schema@.messages m where m.id = any (s.ahead) and m.published_at >= @since::timestamptz)) as id
+			offset 0) first on true
 		where s.id = @subscription::integer`
 	args := pgx.NamedArgs{"subscription": subscription, "since": since, "consumer": consumer}
 	return pgx.CollectOneRow(in.query(ctx, query, args), pgx.RowToStructByPos[ReplayExtent])

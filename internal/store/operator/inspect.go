@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
 )
 
@@ -72,13 +73,22 @@ type SubscriptionRow struct {
 	// Workers counts the leases that have not expired. LeaseExpiry is the latest of all.
 	Workers     int
 	LeaseExpiry *time.Time
+	// Declared are its workers' limits, and Overrides an operator's. HeldBy names the one that
+	// now holds all its messages, if any.
+	Declared, Overrides limits.Stored
+	HeldBy              string
+	// Adjusted is true if a tenant is paused or has limits of its own.
+	Adjusted bool
 }
 
 // Subscriptions lists those with this group and pattern, in their order. "" is any.
 func (in *Inspection) Subscriptions(ctx context.Context, group, pattern string) ([]SubscriptionRow, error) {
 	const query = `
 		select s.id, s.consumer_group, s.pattern, s.serial, s.dead_blocks, s.paused, s.expires_at is not null, s.created_at, s.moved_at,
-		       coalesce(s.resumed_at, s.moved_at), s.last_position - s.unsuccessful, s.failed_runs, s.failing_since, l.workers, l.expiry
+		       coalesce(s.resumed_at, s.moved_at), s.last_position - s.unsuccessful, s.failed_runs, s.failing_since, l.workers, l.expiry,
+		       coalesce(s.limits, '{}'), coalesce(s.overrides, '{}'), coalesce(case when s.in_force is not null then @schema@.held_by(s, null) end, ''),
+		       case when s.ranked then (
+		           select t.name from @schema@.tenants t where t.subscription_id = s.id and ` + isAdjusted + ` order by t.name limit 1) end is not null
 		from @schema@.subscriptions s
 		cross join lateral (
 			select count(*) filter (where expires_at > @now::timestamptz and not revoked) as workers, max(expires_at) as expiry
@@ -127,13 +137,13 @@ func lateMessages(which string) string {
 			select topic, array_agg(id) as ids
 			from @schema@.late_rows(array(select s.id from @schema@.subscriptions s where ` + here + `), pg_current_snapshot())
 			group by topic)
-		select s.id as subscription, m.id, m.topic, m.due_at, m.published_at
+		select s.id as subscription, m.id, m.topic, m.due_at, m.published_at, m.metadata
 		from ` + readersOf("late", here) + `
 		join late on late.topic = t.topic
 		cross join lateral (select * from @schema@.messages m where m.id = any (late.ids) offset 0) m
 		where m.id <= s.last_id and not @schema@.admitted(s, m.id, m.xid)
 		union all
-		select s.id, m.id, m.topic, m.due_at, m.published_at
+		select s.id, m.id, m.topic, m.due_at, m.published_at, m.metadata
 		from (select * from @schema@.subscriptions s where ` + which + ` and ` + ahead + ` offset 0) s
 		cross join lateral (select x, x from pg_snapshot_xip(s.seen) x union all select pg_snapshot_xmax(s.seen), '9223372036854775807') r (low, high)
 		cross join lateral @schema@.written_by(r.low, r.high, 0, s.floor_id, s.last_id) m

@@ -71,7 +71,7 @@ func searchFor[T any](ctx context.Context, in *Inspection, q Search, scan pgx.Ro
 
 func (q Search) args() pgx.NamedArgs {
 	return pgx.NamedArgs{
-		"ids": q.IDs, "topic": q.Topic, "key": q.Key, "uuids": q.uuids(),
+		"ids": q.IDs, "topic": q.Topic, "key": q.Key, "uuids": q.uuids(), "tenant": q.Tenant,
 		"subscription": q.Subscription, "group": q.Group, "pattern": q.Pattern,
 		"state": q.State, "outcome": q.Outcome, "error": q.Error, "any_case": anyCase(q.Error), "failed_before": q.FailedBefore,
 		"before": q.Before, "after": q.After, "limit": q.Limit, "buckets": q.buckets,
@@ -177,7 +177,9 @@ func (q Search) delivered(blocked string) string {
 		with(!q.FailedBefore.IsZero(), `d.failed_at < @failed_before::timestamptz`).
 		with(q.Error != "", q.errorIn("d.last_error")).
 		with(q.subscriptions() != "true", `d.subscription_id = any (array(select s.id from @schema@.subscriptions s where `+q.subscriptions()+`))`).
-		with(q.Topic+q.Key+q.UUID != "" || q.Jobs, `exists (select from @schema@.messages m where m.id = d.message_id and `+q.messages()+`)`).String()
+		with(q.Tenant != "", deliveryOfTenant).
+		with(q.Topic+q.Key+q.UUID != "" || q.Jobs || q.Events,
+			`exists (select from @schema@.messages m where m.id = d.message_id and `+q.anyTenant().messages()+`)`).String()
 }
 
 // subscribed selects the messages m for which a matching subscription s meets a condition.
@@ -202,7 +204,8 @@ func (q Search) topicPages(from, condition string) string {
 	return from + `
 		cross join lateral (
 			select m.id from @schema@.messages m
-			where ` + inTopic + ` and ` + q.bounds("m.id").String() + ` and ` + condition + q.page("m.topic", "m.id") + `) m`
+			where ` + inTopic + ` and ` + q.bounds("m.id").with(q.Tenant != "", messageOfTenant).String() + `
+			  and ` + condition + q.page("m.topic", "m.id") + `) m`
 }
 
 // indexed reports whether an index leads straight to the messages in question.
@@ -242,7 +245,23 @@ func (q Search) messages() string {
 		with(q.Topic != "" && !q.indexed(), `m.topic <> ''`).
 		with(q.buckets != nil, bucket+` = any (@buckets::bigint[])`).
 		with(q.Key != "", `m.key <> '' and m.key = @key::text`).
+		with(q.Tenant != "", messageOfTenant).
 		with(q.UUID != "", q.hasUUID()).String()
+}
+
+// No index leads to a tenant's messages. A delivery knows its tenant, unless version 1 admitted it. In a CASE
+// the planner expects many to match, and so reads in order and stops at the end of a page.
+const (
+	messageOfTenant  = `@schema@.is_marked(m.metadata) and case when @schema@.tenant_of(m.metadata) = @tenant::text then true end`
+	deliveryOfTenant = `case
+		when d.tenant is not null then d.tenant = @tenant::text
+		when d.message_id <= (select max(known_after) from @schema@.subscriptions) then (
+			select @schema@.tenant_of(m.metadata) = @tenant::text from @schema@.messages m where m.id = d.message_id) end`
+)
+
+func (q Search) anyTenant() Search {
+	q.Tenant = ""
+	return q
 }
 
 // hasUUID probes for each spelling apart. An index scan in order cannot take a list for its second column.

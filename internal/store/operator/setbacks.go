@@ -53,6 +53,8 @@ var setbacksQuery = `
 			            when d.attempts > 0 and (d.kept_error is null or d.suspicion > 0) then 'failed' else 'snoozed' end as kind
 			from @schema@.deliveries d
 			where (d.state = 'dead' or (d.failed_at is not null and d.state <> 'waiting')) and not ` + deliveryWithdrawn + `
+			  and (d.state = 'dead' or d.tenant is null
+			       or ((d.subscription_id, d.tenant) in (select subscription_id, name from @schema@.tenants where paused)) is not true)
 			offset 0) d
 		group by 1, 2, 3)
 	select g.subscription_id, g.kind, g.label, g.n, g.released, g.first_at, g.last_at,
@@ -61,7 +63,7 @@ var setbacksQuery = `
 	       array(select id from unnest(g.ids) id order by id limit greatest(5000 / g.samples, 3))
 	from g`
 
-// Setbacks passes once over the deliveries.
+// Setbacks passes once over the deliveries. Of a paused tenant's, it takes only the dead.
 func (in *Inspection) Setbacks(ctx context.Context) ([]Setback, error) {
 	args, err := in.withdrawnArgs(ctx)
 	if err != nil {
@@ -176,13 +178,16 @@ const jamsQuery = `
 	cross join lateral (
 		select greatest(w.due_at, case when u.kind = 'failed' then first.at end) as since ` + behindHead + ` order by w.position limit 1) held
 	where d.lane <> '' and held.since <= @before::timestamptz
+	  and case when d.state = 'due' and d.due_at <= @now::timestamptz then (
+		select @schema@.held_by(s, d.tenant) from @schema@.subscriptions s where s.id = u.subscription and s.ranked) end is null
 	window alike as (partition by u.subscription, u.kind)
 	order by u.subscription, u.kind, held.since, u.id`
 
 const behindHead = `from @schema@.deliveries w
 	where w.subscription_id = d.subscription_id and w.lane = d.lane and w.lane <> '' and w.state <> 'leased' and w.position > d.position`
 
-// Jams finds the lanes of the samples that have been held up since before a time.
+// Jams finds the lanes of the samples that have been held up since before a time, but for those
+// whose retry now waits only for a limit.
 func (in *Inspection) Jams(ctx context.Context, setbacks []Setback, before time.Time) ([]Jam, error) {
 	return querySamples[Jam](ctx, in, jamsQuery, setbacks, pgx.NamedArgs{"before": before})
 }

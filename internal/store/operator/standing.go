@@ -30,7 +30,9 @@ func standings(which string) string {
 		       case when st.state = 'in_flight' then (
 		           select l.worker from @schema@.leases l where l.subscription_id = s.id and l.id = d.lease_id) end as worker,
 		       coalesce(c.outcome, e.kind, case when gone and ` + impliesSuccess + ` then 'succeeded' end) as outcome,
-		       coalesce(c.at, e.at) as ended_at, coalesce(c.who, e.who) as who, c.outcome is not null as requested
+		       coalesce(c.at, e.at) as ended_at, coalesce(c.who, e.who) as who, c.outcome is not null as requested,
+		       case when d.state is null then @schema@.tenant_of(m.metadata) else d.tenant end as tenant,
+		       case when d.state = 'waiting' then d.lane end as queued_in
 		from @schema@.subscriptions s
 		left join lateral (select * from @schema@.deliveries d where d.message_id = m.id and d.subscription_id = s.id limit 1) d on true
 		cross join lateral (select d.state is null and @schema@.admitted(s, m.id, m.xid)) g (gone)
@@ -43,7 +45,7 @@ func standings(which string) string {
 			offset 0) st (state)
 		where ` + which + ` and (d.state is not null or @schema@.matches(s.pattern, m.topic))
 		union all
-		select null, 'jobs', c.queue, 'done', 0, null, null, null, null, c.outcome, c.at, c.who, true
+		select null, 'jobs', c.queue, 'done', 0, null, null, null, null, c.outcome, c.at, c.who, true, null, null
 		from @schema@.withdrawn(m.id, null) c
 		where not exists (select from @schema@.subscriptions s where @schema@.is_queue(s) and @schema@.matches(s.pattern, m.topic))`
 }

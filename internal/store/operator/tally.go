@@ -19,6 +19,8 @@ type Tally struct {
 	// FirstPublishedAt is that of the lowest id. DueSince is the earliest due time, but
 	// no earlier than that, as a message may be published with a time long past.
 	FirstPublishedAt, DueSince time.Time
+	// Tenanted is true if some of them may have tenants.
+	Tenanted bool
 }
 
 // unheardSpans has each topic t without a subscription, with each span of ids in which it had no
@@ -64,19 +66,27 @@ func (in *Inspection) withdrawnArgs(ctx context.Context) (pgx.NamedArgs, error) 
 	return in.withdrawn, nil
 }
 
+// markedUnread is true if a topic t has a marked message above the cursor of s. It takes one probe of
+// an index, and while an upgrade has yet to build that, goes by what the subscription has seen.
+const markedUnread = `case
+	when exists (select from pg_index where indexrelid = to_regclass('@schema@.messages_marked') and indisvalid) then (
+		select m.id from @schema@.messages m
+		where @schema@.is_marked(m.metadata) and m.topic = any (array[t.topic]) and m.id > s.last_id order by m.topic, m.id limit 1) is not null
+	else s.ranked end`
+
 // tallyQuery adds up deliveries, messages above each cursor, and messages that committed
 // below it. Its last rows, for subscription 0, are the unsubscribed messages, with a job's queue as their state.
 var tallyQuery = `
 	with topics as materialized (` + allTopics + `),
-	tallies (subscription, state, admitted, queued, n, first_id, due_at) as (
-		select subscription_id, state, true, queued, count(*), min(message_id), min(due_at)
+	tallies (subscription, state, admitted, queued, n, first_id, due_at, tenanted) as (
+		select subscription_id, state, true, queued, count(*), min(message_id), min(due_at), count(*) filter (where tenant <> '') > 0
 		from (
-			select d.subscription_id, d.message_id, d.due_at, d.state = 'waiting' as queued,
+			select d.subscription_id, d.message_id, d.due_at, d.tenant, d.state = 'waiting' as queued,
 			       case when ` + deliveryWithdrawn + ` then 'done' else ` + deliveryState(inBlockedLane) + ` end as state
 			from @schema@.deliveries d) d
 		group by 1, 2, 4
 		union all
-		select s.id, part.state, false, false, part.n, part.first_id, part.due_at
+		select s.id, part.state, false, false, part.n, part.first_id, part.due_at, case when part.n > 0 then ` + markedUnread + ` end
 		from ` + readersOf("topics", "true") + `
 		cross join lateral (
 			select count(*) as n, count(due_at) as timed, min(id) filter (where due_at is null) as plain_id,
@@ -91,12 +101,13 @@ var tallyQuery = `
 			('ready', a.timed - a.later, a.due_id, a.due_at),
 			('scheduled', a.later, a.later_id, null)) part (state, n, first_id, due_at)
 		union all
-		select m.subscription, ` + pendingState + `, false, false, count(*), min(m.id), min(greatest(m.due_at, m.published_at))
+		select m.subscription, ` + pendingState + `, false, false, count(*), min(m.id), min(greatest(m.due_at, m.published_at)),
+		       count(@schema@.tenant_of(m.metadata)) > 0
 		from (` + lateMessages("true") + `) m
 		where not (` + messageWithdrawn + ` and m.subscription = any (@queues::integer[]))
 		group by 1, 2
 	)
-	select subscription, state, admitted, queued, n, published_at, greatest(due_at, published_at)
+	select subscription, state, admitted, queued, n, published_at, greatest(due_at, published_at), tenanted
 	from tallies
 	cross join lateral (
 		select coalesce((select published_at from @schema@.messages where id = first_id), due_at, @now::timestamptz) as published_at
@@ -104,7 +115,7 @@ var tallyQuery = `
 	where n > 0
 	union all
 	select 0, queue, false, false, n, @now::timestamptz,
-	       coalesce((select greatest(due_at, published_at) from @schema@.messages where id = due_id), @now::timestamptz)
+	       coalesce((select greatest(due_at, published_at) from @schema@.messages where id = due_id), @now::timestamptz), false
 	from (
 		select case when starts_with(t.topic, '$job/') then split_part(t.topic, '/', 2) else '' end as queue, sum(a.n)::bigint as n, min(a.due_id) as due_id
 		from ` + unheardSpans + `
@@ -127,7 +138,7 @@ func (in *Inspection) Tally(ctx context.Context) (tallies map[int32][]Tally, uns
 		return nil, nil, err
 	}
 	rows := in.query(ctx, tallyQuery, args)
-	_, err = pgx.ForEachRow(rows, []any{&id, &t.State, &t.Admitted, &t.Queued, &t.Count, &t.FirstPublishedAt, &t.DueSince}, func() error {
+	_, err = pgx.ForEachRow(rows, []any{&id, &t.State, &t.Admitted, &t.Queued, &t.Count, &t.FirstPublishedAt, &t.DueSince, &t.Tenanted}, func() error {
 		if id == 0 {
 			unsubscribed[t.State] = t
 		} else {

@@ -53,7 +53,7 @@ func (in *Inspection) Walk(ctx context.Context, q Search) (found []Batch, rest *
 
 // examine lists the messages of a walk's next step.
 func (in *Inspection) examine(ctx context.Context, q Search) ([]int64, error) {
-	q.Limit = walkRows
+	q.Limit, q.Tenant = walkRows, ""
 	return searchFor(ctx, in, q, pgx.RowTo[int64], func(q Search) string {
 		if q.indexed() {
 			return `select m.id from @schema@.messages m where ` + q.messages() + q.pageOfMessages()
@@ -67,13 +67,36 @@ func (q Search) examined() string {
 	return q.bounds("d.message_id").with(q.State == "dead", `d.state = 'dead'`).String()
 }
 
-// WithUnread lists the subscriptions in which a search finds messages that have yet to be
-// admitted, and that a Walk would therefore miss.
+// WalkLog is Walk for messages that have no deliveries, newest first. It finds up to q.Limit. As a
+// tenant may have few among many, a step for one examines a fixed number instead, and finds any of those.
+func (in *Inspection) WalkLog(ctx context.Context, q Search) (ids []int64, rest *Search, err error) {
+	step := q.anyTenant()
+	if q.Tenant != "" {
+		step.Limit = walkRows
+	}
+	if ids, err = in.Find(ctx, step); err != nil {
+		return nil, nil, err
+	}
+	if len(ids) == step.Limit {
+		rest = new(q)
+		rest.Before = ids[len(ids)-1]
+	}
+	if q.Tenant != "" && len(ids) > 0 {
+		const query = `
+			select m.id from (select * from @schema@.messages m where m.id = any (@ids::bigint[]) offset 0) m
+			where ` + messageOfTenant + ` order by m.id desc`
+		ids, err = pgx.CollectRows(in.query(ctx, query, pgx.NamedArgs{"ids": ids, "tenant": q.Tenant}), pgx.RowTo[int64])
+	}
+	return ids, rest, err
+}
+
+// WithUnread lists the subscriptions in which a search, for any tenant, finds messages that have yet
+// to be admitted, and that a Walk would therefore miss.
 func (in *Inspection) WithUnread(ctx context.Context, q Search) ([]int32, error) {
 	if !q.mayBeUnread() {
 		return nil, nil
 	}
-	q.Limit = 1
+	q.Limit, q.Tenant = 1, ""
 	return searchFor(ctx, in, q, pgx.RowTo[int32], func(q Search) string {
 		if q.indexed() {
 			return `
