@@ -29,7 +29,8 @@ func TestTheDocsAgreeWithTheMetrics(t *testing.T) {
 	// A series of problems exists only while there are some: here, no consumer and lag.
 	subscribe(t, db, "audit")
 	db.Exec(`select outbox.publish('order.created', ''); update outbox.messages set published_at = '2020-01-01Z';
-		update outbox.subscriptions set moved_at = '2020-01-01Z' where consumer_group = 'audit'`)
+		update outbox.subscriptions set moved_at = '2020-01-01Z' where consumer_group = 'audit';
+		select outbox.override_limits(id, null, '{"concurrency": 5}', '{}') from outbox.subscriptions where consumer_group = 'billing'`)
 	m, registry := newMetrics(t, metrics.Config{Admin: newAdmin(t, db), StatsTimeout: testdb.Patience})
 	m.Hooks().Delivered(event("billing", "order.created"))
 

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -24,13 +25,27 @@ var (
 	messagesDesc = subscriptionDesc("outbox_messages",
 		"Unfinished messages in each state.", "state")
 	oldestReadyDesc = subscriptionDesc("outbox_oldest_ready_seconds",
-		"How long the oldest ready message has waited for a worker.")
+		"How long the oldest ready message has waited.")
+	oldestUnheldDesc = subscriptionDesc("outbox_oldest_unheld_seconds",
+		"How long the oldest ready message has waited that no limit or tenant's pause holds.")
 	oldestUnfinishedDesc = subscriptionDesc("outbox_oldest_unfinished_seconds",
 		"The age of the oldest unfinished message, in any state.")
 	pausedDesc = subscriptionDesc("outbox_subscription_paused",
 		"1 if the subscription is paused.")
 	unattendedDesc = subscriptionDesc("outbox_subscription_unattended",
 		"1 if work is waiting and nobody seems to consume the subscription.")
+
+	// No label names a tenant, since there may be any number of them.
+	heldDesc = subscriptionDesc("outbox_held_messages",
+		"Ready messages that a limit or a tenant's pause holds.", "reason")
+	limitDesc = subscriptionDesc("outbox_limit",
+		"A limit in force: runs at once, or for a rate starts a second.", "limit")
+	overriddenDesc = subscriptionDesc("outbox_limit_overridden",
+		"1 for a limit that an operator has set or lifted.", "limit")
+	tenantsDesc = subscriptionDesc("outbox_tenants",
+		"Tenants that have unfinished messages, a pause or limits of their own.")
+	largestTenantDesc = subscriptionDesc("outbox_largest_tenant_messages",
+		"Unfinished messages of the tenant that has the most.")
 )
 
 func subscriptionDesc(name, help string, labels ...string) *prometheus.Desc {
@@ -50,6 +65,7 @@ func (*stats) Describe(ch chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		upDesc, durationDesc, unsubscribedDesc, problemsDesc,
 		messagesDesc, oldestReadyDesc, oldestUnfinishedDesc, pausedDesc, unattendedDesc,
+		oldestUnheldDesc, heldDesc, limitDesc, overriddenDesc, tenantsDesc, largestTenantDesc,
 	} {
 		ch <- desc
 	}
@@ -72,6 +88,7 @@ func (s *stats) Collect(ch chan<- prometheus.Metric) {
 		if !sub.Temporary { // each would add series for ever
 			lasting[sub.Ref] = true
 			collectSubscription(ch, all.At, sub)
+			collectLimits(ch, sub)
 		}
 	}
 	collectProblems(ch, all.Problems, lasting)
@@ -115,9 +132,42 @@ func collectSubscription(ch chan<- prometheus.Metric, now time.Time, sub admin.S
 		unfinishedFor = max(now.Sub(sub.KeptSince), 0)
 	}
 	ch <- gauge(oldestReadyDesc, sub.OldestReadySeconds, group, pattern)
+	ch <- gauge(oldestUnheldDesc, sub.OldestUnheldSeconds, group, pattern)
 	ch <- gauge(oldestUnfinishedDesc, unfinishedFor.Seconds(), group, pattern)
 	ch <- gauge(pausedDesc, oneIf(sub.Paused), group, pattern)
 	ch <- gauge(unattendedDesc, oneIf(sub.Unattended), group, pattern)
+}
+
+// collectLimits adds nothing for a subscription that has neither limits nor tenants.
+func collectLimits(ch chan<- prometheus.Metric, sub admin.SubscriptionStats) {
+	if sub.Limits == (admin.Limits{}) && sub.Tenants == nil {
+		return
+	}
+	group, pattern := label(sub.Group), label(sub.Pattern)
+	for hold, n := range map[admin.Hold]int64{
+		admin.HoldTenantPaused: sub.Held.TenantPaused, admin.HoldConcurrency: sub.Held.Concurrency, admin.HoldRate: sub.Held.Rate,
+		admin.HoldTenantConcurrency: sub.Held.TenantConcurrency, admin.HoldTenantRate: sub.Held.TenantRate,
+	} {
+		ch <- gauge(heldDesc, float64(n), group, pattern, string(hold))
+	}
+	for name, limit := range map[admin.Hold]admin.Limit{
+		admin.HoldConcurrency: sub.Limits.Concurrency, admin.HoldRate: sub.Limits.Rate,
+		admin.HoldTenantConcurrency: sub.Limits.TenantConcurrency, admin.HoldTenantRate: sub.Limits.TenantRate,
+	} {
+		if limit.Count > 0 {
+			ch <- gauge(limitDesc, float64(limit.Count)/cmp.Or(limit.PerSeconds, 1), group, pattern, string(name))
+		}
+		if limit.Overridden {
+			ch <- gauge(overriddenDesc, 1, group, pattern, string(name))
+		}
+	}
+	var tenants, largest int64
+	if sub.Tenants != nil {
+		c := sub.Tenants.Tenants[0].Counts
+		tenants, largest = sub.Tenants.Total, c.Ready+c.InFlight+c.Scheduled+c.Retrying+c.Blocked+c.Dead
+	}
+	ch <- gauge(tenantsDesc, float64(tenants), group, pattern)
+	ch <- gauge(largestTenantDesc, float64(largest), group, pattern)
 }
 
 func gauge(desc *prometheus.Desc, value float64, labels ...string) prometheus.Metric {

@@ -2,6 +2,8 @@ package metrics_test
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -162,4 +164,35 @@ func TestProblemsHaveSeriesWhileTheyLast(t *testing.T) {
 
 	db.Exec(`update outbox.messages set published_at = now()`)
 	assert.NotContains(t, scrape(t, registry), lasting)
+}
+
+func TestLimitsAndTenantsAddTheSameSeriesForAnyNumberOfTenants(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t)
+	subscribe(t, db, "billing")
+	adm, ref := newAdmin(t, db), admin.Ref{Group: "billing"}
+	_, registry := newMetrics(t, metrics.Config{Admin: adm, StatsTimeout: testdb.Patience})
+	assert.NotContains(t, scrape(t, registry), of("outbox_tenants", "billing"))
+
+	_, err := adm.OverrideLimits(t.Context(), ref, admin.LimitChange{Concurrency: new(4), TenantRate: &outbox.Rate{Count: 30, Per: time.Minute}})
+	require.NoError(t, err)
+	addPaused := func(from, to int) {
+		db.Exec(`select outbox.publish('order.created', '', tenant => 't' || i), outbox.pause_tenant(s.id, 't' || i, true)
+			from outbox.subscriptions s, generate_series($1::integer, $2::integer) i`, from, to)
+	}
+	addPaused(1, 1)
+	few := scrape(t, registry)
+	addPaused(1, 500)
+	many := scrape(t, registry)
+	assert.ElementsMatch(t, slices.Collect(maps.Keys(few)), slices.Collect(maps.Keys(many)))
+	assert.Subset(t, many, map[string]float64{
+		`outbox_held_messages{consumer_group="billing",pattern="order.*",reason="tenant_paused"}`: 501,
+		`outbox_held_messages{consumer_group="billing",pattern="order.*",reason="rate"}`:          0,
+		`outbox_limit{consumer_group="billing",limit="concurrency",pattern="order.*"}`:            4,
+		`outbox_limit{consumer_group="billing",limit="tenant_rate",pattern="order.*"}`:            0.5,
+		`outbox_limit_overridden{consumer_group="billing",limit="concurrency",pattern="order.*"}`: 1,
+
+		of("outbox_tenants", "billing"): 500, of("outbox_largest_tenant_messages", "billing"): 2, of("outbox_oldest_unheld_seconds", "billing"): 0,
+	})
+	assert.Positive(t, many[of("outbox_oldest_ready_seconds", "billing")])
 }
