@@ -49,6 +49,7 @@ func fill(t *testing.T, db *testdb.DB) {
 	db.Exec(`update outbox.settings set retention = '200 years', inbox_retention = '200 years'`)
 	pub := newPublisher(t, db.Pool, publisher.Config{})
 	fillAccounts(t, db)
+	asOwner(db).fillTenants(t)
 	fillJobs(t, db, pub)
 	require.NoError(t, newSubscriber(t, db.Pool, subscriber.Config{ConsumerGroup: "audit"}, nil).SubscribeInitialize(pattern))
 
@@ -174,6 +175,7 @@ func drainVersion(t *testing.T, db *testdb.DB, version int) {
 	drainJobs(t, db)
 	if version >= 2 {
 		drainAccounts(t, db)
+		asOwner(db).drainTenants(t)
 	}
 
 	tx := db.Begin()

@@ -110,6 +110,8 @@ func testRoles(t *testing.T, version int, grants []string, current bool) {
 	require.ErrorContains(t, temporary(d.worker), "grant it DELETE on")
 	if current {
 		d.followJobs(t)
+		d.fillTenants(t)
+		d.drainTenants(t)
 		require.NoError(t, temporary(listener))
 		assert.Equal(t, []string{"replies"}, testdb.Column[string](db, `select pattern from outbox.listened`))
 	}

@@ -112,7 +112,9 @@ func (g *groupCheck) check() {
 		g.checkOutcome(m)
 	}
 	g.checkOrder()
+	spans = oneForEachRun(spans)
 	g.checkOverlap(spans)
+	g.checkLimits(spans)
 }
 
 func (g *groupCheck) checkRun(e *Event) {

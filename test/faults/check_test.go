@@ -104,6 +104,13 @@ func TestCheck(t *testing.T) {
 			s.publish(1, 1, 2, func(e *Event) { e.Delay = 10 })
 			s.run(1, 10, 11)
 		}},
+		{"two runs of a tenant with one place", OverLimit, func(s *story) {
+			s.Limits = map[uint8]Limits{0: {Concurrency: 2, TenantConcurrency: 1}}
+			s.publish(1, 1, 2)
+			s.publish(5, 3, 4, keyless)
+			s.run(1, 10, 12)
+			s.run(5, 11, 13, keyless)
+		}},
 		{"overtaken", OutOfOrder, func(s *story) {
 			s.publish(1, 1, 2)
 			s.publish(2, 3, 4)

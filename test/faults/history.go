@@ -76,6 +76,7 @@ type Expiry struct {
 // History is all that is known of a run of the suite, once it has come to rest.
 type History struct {
 	Groups int
+	Limits map[uint8]Limits // by group
 	Events []Event
 	// Ledger lists the messages whose transactions committed, by the rows that those
 	// transactions wrote beside them.

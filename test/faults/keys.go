@@ -74,12 +74,15 @@ func (s span) sameRun(other span) bool {
 	return s.Since == other.Since && s.Message == other.Message && s.Lease == other.Lease
 }
 
-func (g *groupCheck) checkOverlap(spans []span) {
+// oneForEachRun keeps the longer of the spans that a run has from its events, and sorts them by lane.
+func oneForEachRun(spans []span) []span {
 	slices.SortFunc(spans, func(a, b span) int {
 		return cmp.Or(cmp.Compare(a.lane(), b.lane()), cmp.Compare(a.Since, b.Since), cmp.Compare(b.until, a.until))
 	})
-	// A run has a span from each of its events. Keep the longer.
-	spans = slices.CompactFunc(spans, span.sameRun)
+	return slices.CompactFunc(spans, span.sameRun)
+}
+
+func (g *groupCheck) checkOverlap(spans []span) {
 	var longest span // of the lane so far
 	for i, s := range spans {
 		if i == 0 || longest.lane() != s.lane() {

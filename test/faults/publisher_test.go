@@ -132,6 +132,10 @@ func (w *writer) send(ctx context.Context, tx pgx.Tx, batch []Event) error {
 	messages, numbers := make([]*message.Message, len(batch)), make([]int64, len(batch))
 	for i, e := range batch {
 		messages[i], numbers[i] = encode(ctx, e), e.Message
+		if tenant := TenantOf(e.Message); w.Load.Ruled && tenant != 0 {
+			outbox.SetTenant(messages[i], strconv.Itoa(tenant))
+			outbox.SetPriority(messages[i], w.random.IntN(3)-1)
+		}
 	}
 	topic := []string{"order.created", "order.paid"}[w.random.IntN(2)]
 	if err := w.pub.InTx(tx).Publish(topic, messages...); err != nil {

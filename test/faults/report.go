@@ -18,6 +18,7 @@ const (
 	Early      Anomaly = "early"        // a message ran before its delay was over
 	OutOfOrder Anomaly = "out of order" // a message ran before an earlier one of its key was done
 	Overlap    Anomaly = "overlap"      // two runs of one key held valid leases at once
+	OverLimit  Anomaly = "over limit"   // more runs held valid leases than a limit allows
 	NotOnce    Anomaly = "not once"     // a transactional effect is missing or repeated
 	Unfenced   Anomaly = "unfenced"     // a run committed after it had failed or lost its lease
 	Stuck      Anomaly = "stuck"        // the outbox did not drain
@@ -38,6 +39,8 @@ type Report struct {
 	Repeats       int // successful runs beyond one for each message and group
 	Effects       int
 	ExpiredLeases int
+	// MostLimitedRuns is the most that a group with limits had at once.
+	MostLimitedRuns int
 }
 
 func (r *Report) found(anomaly Anomaly, format string, args ...any) {

@@ -41,6 +41,7 @@ type workload struct {
 	Hot     float64 // the share of messages on a few keys
 	Effects float64 // the share of messages whose handlers write in their transaction
 	Slow    float64 // the share of runs that take some milliseconds
+	Ruled   bool    // messages have tenants and priorities, and the last group has limits
 }
 
 // rig is the system under test: a database, and the processes that use it. The first
@@ -213,6 +214,11 @@ func (r *rig) finish(limit time.Duration) *History {
 		select format('group %s, log id %s: %s', consumer_group, message_id, detail) from (`+unfinished+`) u order by message_id`)
 	for _, s := range append(slices.Clone(r.workers), r.operator) {
 		s.retire(syscall.SIGTERM)
+	}
+	if r.load.Ruled {
+		h.Limits = map[uint8]Limits{limitedGroup: limits}
+		h.Unfinished = append(h.Unfinished, collect(r, pgx.RowTo[string], `
+			select 'a tenant keeps a place: ' || t from outbox.tenants t where running <> 0 or opens_at is not null`)...)
 	}
 	r.gather(h)
 	return h

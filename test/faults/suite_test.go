@@ -71,6 +71,17 @@ func TestFaults(t *testing.T) {
 	}
 }
 
+// TestLimitsUnderFaults has every kind of fault once.
+func TestLimitsUnderFaults(t *testing.T) {
+	r := newRig(t, chooseSeed(t), workload{Rate: 200, Hot: 0.1, Effects: 0.3, Slow: 0.5, Ruled: true})
+	r.inject(len(faults), faultGap/2)
+	report := Check(r.finish(patience))
+	t.Log(report)
+	assert.Empty(t, report.Anomalies)
+	assert.Empty(t, r.unexplainedErrors())
+	assert.Equal(t, limits.Concurrency, report.MostLimitedRuns, "a run that never reaches the limit proves too little")
+}
+
 // mutation takes a safeguard out of the SQL.
 type mutation struct {
 	name         string

@@ -30,6 +30,10 @@ var groups = []struct {
 	{"shipping", "*", inboxmw.Config{IdleTimeout: 2 * lease, NoDedup: true}},
 }
 
+const limitedGroup = 1
+
+var limits = Limits{Concurrency: 6, TenantConcurrency: 2}
+
 func (c *child) work(ctx context.Context) {
 	// A Router does not start while the database is away.
 	for {
@@ -50,7 +54,12 @@ func (c *child) newRouter() *message.Router {
 	router := get(message.NewRouter(message.RouterConfig{}, nil))
 	router.AddMiddleware(get(retrymw.New(retrymw.Config{})))
 	for i, group := range groups {
+		var own Limits
+		if c.Load.Ruled && i == limitedGroup {
+			own = limits
+		}
 		sub := get(subscriber.New(c.pool, subscriber.Config{
+			Limits:        outbox.Limits{Concurrency: own.Concurrency, TenantConcurrency: own.TenantConcurrency},
 			ConsumerGroup: group.name, Lease: lease, ShutdownGrace: 200 * time.Millisecond, PollInterval: 200 * time.Millisecond,
 			MaxAttempts: 4, Backoff: retrymw.Fixed(20 * time.Millisecond),
 			Concurrency: []int{8, 32, 64}[r.IntN(3)], MaxRepeats: []int{1, 10, 1000}[r.IntN(3)], NoNotify: r.IntN(4) == 0,

@@ -67,6 +67,31 @@ func (s shop) awaitWork(workers ...string) {
 	}
 }
 
+// limitOldWorkers holds them to a rate, and then lets them at the backlog that has built up with two places.
+func (s shop) limitOldWorkers() {
+	override := func(set string) {
+		s.Exec(`select outbox.override_limits(id, null, $1, '{rate,concurrency}') from outbox.subscriptions where consumer_group = 'shop'`, set)
+	}
+	const shop = `(select id from outbox.subscriptions where consumer_group = 'shop')`
+	override(`{"rate": {"count": 1, "per_us": 3600000000}}`)
+	s.Await(`select opens_at is not null and not exists (select from outbox.leases where subscription_id = s.id) from outbox.subscriptions s where id = ` + shop)
+	handled := testdb.Value[int](s.DB, `select count(*) from handled`)
+	s.Await(`select count(*) > 100 from outbox.deliveries where subscription_id = ` + shop)
+	assert.Equal(s.t, handled, testdb.Value[int](s.DB, `select count(*) from handled`))
+
+	s.Exec(`alter table handled add beside bigint;
+		create function note_beside() returns trigger language plpgsql security definer as $$ begin
+			new.beside := (select count(*) from outbox.deliveries where state = 'leased' and subscription_id = ` + shop + `);
+			return new;
+		end $$;
+		create trigger note_beside before insert on handled for each row execute function note_beside()`)
+	override(`{"concurrency": 2}`)
+	s.awaitWork("old")
+	assert.Equal(s.t, 2, testdb.Value[int](s.DB, `select max(beside) from handled`))
+	s.Exec(`drop trigger note_beside on handled`)
+	override(`{}`)
+}
+
 func TestRollingUpgrade(t *testing.T) {
 	old, current := buildCommit(t, *released), build(t, "../..", "app")
 	s := openShop(t, old)
@@ -89,6 +114,7 @@ func TestRollingUpgrade(t *testing.T) {
 	assert.Contains(t, start(t, operator, current.command, "migrate", "status").succeeds(), "can be used")
 	s.Exec(`select outbox.cancel('$job/default/job', outbox.enqueue('$job/default/job', '"cannot be decoded"'))`)
 	s.Await(`select count(distinct kind) = 2 from outbox.history where kind in ('cancelled', 'failed')`) // by old workers
+	s.limitOldWorkers()
 	workers = append(workers, start(t, s.as("worker"), current.app, "work", "new"))
 	publishers = append(publishers, start(t, s.as("publisher"), current.app, "publish", "new"))
 	s.awaitWork("old", "new")
