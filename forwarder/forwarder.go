@@ -159,7 +159,8 @@ func (f *Forwarder) Run(ctx context.Context) error {
 // Burst is [Forwarder.Run] for a batch job. It returns once the messages published before
 // the call have been forwarded, or cannot run now: those that are delayed, waiting for a
 // retry or for a destination that is down, dead, or behind such a message in their key.
-// It fails if the subscription is paused, or if ctx ends first.
+// It waits for limits. It fails if the subscription or a tenant with such messages is paused, or
+// if ctx ends first.
 func (f *Forwarder) Burst(ctx context.Context) error {
 	return f.withRouter(func(router *message.Router) error {
 		r := f.source.resumer

@@ -39,11 +39,15 @@ func TestAnOutageIsWaitedOutUnderLimits(t *testing.T) {
 	assert.Len(t, s.await(t, 30), 30)
 }
 
-func TestABurstWaitsForARate(t *testing.T) {
+func TestABurstWaitsForARateAndRefusesAPausedTenant(t *testing.T) {
 	t.Parallel()
 	db, s := testdb.New(t), &sink{}
 	db.Exec(`select outbox.publish('t', '', tenant => 'acme') from generate_series(1, 4)`)
 	config := limited(outbox.Limits{TenantRate: outbox.Rate{Count: 20, Per: time.Second}})
 	require.NoError(t, forwardtest.New(t, db, allTo(to("sink", s)), config).Burst(t.Context()))
+	assert.Len(t, s.payloads(), 4)
+
+	db.Exec(`select outbox.pause_tenant(id, 'acme', true), outbox.publish('t', '', tenant => 'acme') from outbox.subscriptions`)
+	require.ErrorContains(t, forwardtest.New(t, db, allTo(to("sink", s)), config).Burst(t.Context()), "one of its tenants")
 	assert.Len(t, s.payloads(), 4)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/internal/burst"
+	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/jobs"
 	"github.com/watermill-outbox/outbox/retrymw"
@@ -20,7 +21,8 @@ import (
 const pollInterval = 10 * time.Millisecond
 
 // RunJobs runs these jobs, and those of them that they enqueue, until none is due. It fails
-// the test if a run fails.
+// the test if a run fails. Like [Outbox.RunHandler], it keeps to any limits that the test's own
+// workers have stored.
 //
 // To test failures and retries, or jobs that use database/sql, make a [jobs.Worker] on
 // Schema and call its Burst.
@@ -67,7 +69,7 @@ func (o *Outbox) RunHandler(name, topic string, handler message.NoPublishHandler
 func (o *Outbox) strictly(run func(context.Context, retrymw.Hooks) error) {
 	o.t.Helper()
 	o.do(func(ctx context.Context) error {
-		ctx, stop := context.WithCancelCause(ctx)
+		ctx, stop := context.WithCancelCause(limits.Keep(ctx))
 		defer stop(nil)
 		failed := func(e retrymw.Event) {
 			if !e.Snoozed {
@@ -94,13 +96,13 @@ func (o *Outbox) Wait() {
 
 func explainTimeout(ctx context.Context, err error) error {
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("messages are still due after %s: a handler hangs, or a subscription has no consumer", patience)
+		return fmt.Errorf("messages are still due after %s: a handler hangs, a limit holds them back, or a subscription has no consumer", patience)
 	}
 	return err
 }
 
 // FastForward makes everything due now that is delayed, snoozed or waiting for a retry.
-// Periodic schedules do not move.
+// Periodic schedules and rate limits do not move.
 func (o *Outbox) FastForward() {
 	o.t.Helper()
 	o.do(o.fastForward)

@@ -189,6 +189,9 @@ func (s *Subscriber) register(ctx context.Context, topic string) (*store.Subscri
 
 // declareLimits logs a change, which is how workers that disagree are found.
 func (s *Subscriber) declareLimits(ctx context.Context, sub *store.Subscription) error {
+	if limits.Kept(ctx) {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
 	defer cancel()
 	changed, err := s.store.DeclareLimits(ctx, s.pool, sub)

@@ -28,7 +28,7 @@ type Target struct {
 	// Resuming, if set, gives the Backlog's field of that name, in a fixed order. While it is not
 	// yet known, the wait goes on.
 	Resuming func() (which store.Resuming, known bool)
-	// RefusePaused makes it an error that a paused subscription has messages to run.
+	// RefusePaused makes it an error that a paused subscription or tenant has messages to run.
 	RefusePaused bool
 }
 
@@ -62,7 +62,7 @@ func (t Target) drained(ctx context.Context) (bool, error) {
 	case err != nil:
 		return false, cmp.Or(ctx.Err(), fmt.Errorf("check for due messages: %w", err))
 	case held && t.RefusePaused:
-		return false, errors.New("the subscription is paused: resume it to let its messages run")
+		return false, errors.New("the subscription is paused, or one of its tenants is: resume it to let its messages run")
 	}
 	now, _ := resuming()
 	return drained && now.Equal(t.Backlog.Resuming), nil
