@@ -57,20 +57,26 @@ func awaitServed(ctx context.Context, what string, served func() bool) error {
 	return await(ctx, 5*time.Millisecond, func() (bool, error) { return served(), nil })
 }
 
-// awaitStanding returns how long the worker went on reading the log much faster than slow
-// handlers could need.
+// awaitStanding returns how long the worker went on reading the log, or lining up what it had
+// read, much faster than slow handlers could need.
 func (t *trial) awaitStanding(ctx context.Context) (took time.Duration, err error) {
-	const mostPerSecond = 4000
-	began, last := time.Now(), -mostPerSecond
+	const (
+		mostPerSecond = 4000
+		// One calm second could be a single slow exchange.
+		calmSeconds = 2
+		query       = `
+			select last_id, exists (
+				select from outbox.deliveries d where d.subscription_id = s.id and outbox.in_pile(d, 'marked') offset $1)
+			from outbox.subscriptions s`
+	)
+	began, last, calm := time.Now(), -mostPerSecond, 0
 	err = await(ctx, time.Second, func() (bool, error) {
-		before := last
-		var err error
-		last, err = value[int](ctx, t.pool, "select last_id from outbox.subscriptions")
-		if last-before < mostPerSecond {
-			return true, err
+		before, liningUp := last, false
+		err := t.pool.QueryRow(ctx, query, mostPerSecond).Scan(&last, &liningUp)
+		if calm++; liningUp || last-before >= mostPerSecond {
+			took, calm = time.Since(began), 0
 		}
-		took = time.Since(began)
-		return false, err
+		return calm == calmSeconds, err
 	})
 	return took, err
 }
