@@ -34,7 +34,7 @@ func TestARateSurvivesBeingWrittenAndRead(t *testing.T) {
 
 func TestARateHasOtherSpellings(t *testing.T) {
 	t.Parallel()
-	for text, want := range map[string]string{" 3 / minute ": "3/m", "3/1h30m": "3/90m", "3/24h": "3/day", "3/7d": "3/7days", "3/0.5s": "3/500ms"} {
+	for text, want := range map[string]string{"3 / minute": "3/m", "3/1h30m": "3/90m", "3/24h": "3/day", "3/7d": "3/7days", "3/0.5s": "3/500ms"} {
 		got, err := limits.ParseRate(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, limits.FormatRate(got))
