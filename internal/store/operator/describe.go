@@ -49,7 +49,8 @@ var deliveriesQuery = `
 	           select array_remove(array[
 	               case when s.paused then 'paused' end,
 	               case when s.ranked then @schema@.held_by(s, x.tenant) end,
-	               case when s.ranked and x.queued_in <> '' then (select @schema@.held_by(s, h.tenant) from ` + dueHead("s.id", "x.queued_in") + `) end], null)
+	               case when s.ranked and x.queued_in <> '' then (
+	                   select @schema@.held_by(s, h.tenant) from @schema@.parked_head(s.id, x.queued_in) h where h.state = 'due') end], null)
 	           from @schema@.subscriptions s where s.id = x.subscription) end
 	from @schema@.messages m cross join lateral (` + standings("true") + `) x
 	where m.id = any (@ids::bigint[])

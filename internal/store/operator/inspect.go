@@ -56,6 +56,19 @@ func (in *Inspection) query(ctx context.Context, query string, args pgx.NamedArg
 	return rows
 }
 
+// collectUnsorted runs a query with a plan that sorts only where it must.
+func collectUnsorted[T any](ctx context.Context, in *Inspection, query string, args pgx.NamedArgs, scan pgx.RowToFunc[T]) ([]T, error) {
+	if _, err := in.tx.Exec(ctx, `set local enable_sort = off`); err != nil {
+		return nil, err
+	}
+	rows, err := pgx.CollectRows(in.query(ctx, query, args), scan)
+	if err != nil {
+		return nil, err
+	}
+	_, err = in.tx.Exec(ctx, `set local enable_sort to default`)
+	return rows, err
+}
+
 // SubscriptionRow is a subscription as an operator sees it.
 type SubscriptionRow struct {
 	ID                         int32

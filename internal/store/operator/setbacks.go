@@ -70,15 +70,7 @@ func (in *Inspection) Setbacks(ctx context.Context) ([]Setback, error) {
 		return nil, err
 	}
 	// The planner cannot know that they fall into few groups, and would sort them all on disk.
-	if _, err := in.tx.Exec(ctx, `set local enable_sort = off`); err != nil {
-		return nil, err
-	}
-	setbacks, err := pgx.CollectRows(in.query(ctx, setbacksQuery, args), pgx.RowToStructByPos[Setback])
-	if err != nil {
-		return nil, err
-	}
-	_, err = in.tx.Exec(ctx, `set local enable_sort to default`)
-	return setbacks, err
+	return collectUnsorted(ctx, in, setbacksQuery, args, pgx.RowToStructByPos[Setback])
 }
 
 // sampled is a FROM clause with each delivery d of the samples, and the time first.at of the failure

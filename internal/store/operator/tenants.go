@@ -3,6 +3,7 @@ package operator
 import (
 	"context"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -56,14 +57,24 @@ type Tenancy struct {
 	Ready []ReadyTally
 }
 
-// dueHead is a FROM and a WHERE clause with the first delivery h of a lane, if no worker holds that.
-func dueHead(subscription, lane string) string {
-	return `@schema@.parked_head(` + subscription + `, ` + lane + `) h where h.state = 'due'`
+// holdIn looks up a name of d's subscription in a table of holds, and is NULL if it is not there. As in
+// inBlockedLane, the planner hashes the table once.
+func holdIn(table, name string) string {
+	var cases strings.Builder
+	for _, hold := range []string{"tenant_paused", "tenant_concurrency", "tenant_rate"} {
+		cases.WriteString(`
+			when (d.subscription_id, ` + name + `) in (
+				select held.*
+				from (select array_agg(subscription_id) as subscriptions, array_agg(name) as names from ` + table + ` where hold = '` + hold + `') all_of,
+				     unnest(all_of.subscriptions, all_of.names) held)
+			then '` + hold + `'`)
+	}
+	return `case` + cases.String() + ` end`
 }
 
 // tenantParts defines the table parts, which counts the unfinished messages of @subscriptions by tenant
 // and state. It keeps to @tenant unless that is "". An adjusted tenant with no messages has a part too.
-// With @heads, queued deliveries are also counted by lane where a tenant is held.
+// With @heads, queued deliveries are also counted by the hold on the first of their lane.
 //
 // The join is a full one, which no estimate can turn into a nested loop.
 var tenantParts = `
@@ -74,13 +85,17 @@ var tenantParts = `
 			from @schema@.tenants t
 			where t.subscription_id = any (@subscriptions::integer[]) and @tenant::text in ('', t.name) offset 0) t
 		where adjusted or hold is not null),
-	counted (subscription, tenant, state, queued, lane, n, first_id, due_at) as (
-		select subscription_id, tenant, state, queued, lane, count(*), min(message_id), min(due_at)
+	heads as materialized (
+		select d.subscription_id, d.lane as name, ` + holdIn("ruled", "d.tenant") + ` as hold
+		from @schema@.deliveries d
+		where d.subscription_id = any (@subscriptions::integer[]) and d.state = 'due' and d.lane <> '' and d.tenant <> ''
+		  and exists (select from ruled where hold is not null)),
+	counted (subscription, tenant, state, queued, head_hold, n, first_id, due_at) as (
+		select subscription_id, tenant, state, queued, head_hold, count(*), min(message_id), min(due_at)
 		from (
 			select d.subscription_id, d.message_id, d.due_at, coalesce(d.tenant, '') collate "C" as tenant,
 			       ` + deliveryState(inBlockedLane) + ` as state, d.state = 'waiting' as queued,
-			       case when @heads::boolean and d.state = 'waiting'
-			             and d.subscription_id = any (array(select distinct subscription_id from ruled where hold is not null)) then d.lane end as lane
+			       case when @heads::boolean and d.state = 'waiting' then ` + holdIn("heads", "d.lane") + ` end as head_hold
 			from @schema@.deliveries d
 			where d.subscription_id = any (@subscriptions::integer[]) and @tenant::text in ('', d.tenant) and not ` + deliveryWithdrawn + `
 			offset 0) d
@@ -104,7 +119,7 @@ var tenantParts = `
 		group by 1, 2, 3),
 	parts as materialized (
 		select coalesce(c.subscription, t.subscription_id) as subscription, coalesce(c.tenant, t.name) as tenant,
-		       c.state, c.queued, c.lane, coalesce(c.n, 0) as n, c.first_id, c.due_at,
+		       c.state, c.queued, c.head_hold, coalesce(c.n, 0) as n, c.first_id, c.due_at,
 		       t.paused is true as paused, t.limits, t.adjusted is true as adjusted, coalesce(t.hold, '') as hold
 		from counted c full join ruled t on t.subscription_id = c.subscription and t.name = c.tenant)`
 
@@ -142,11 +157,8 @@ var tenanciesQuery = tenantParts +
 	union all
 	select subscription, 0, 0, 0, '', false, '{}', hold, head_hold, queued, n, 0, 0, 0, 0, 0, ` + dueSince + `
 	from (
-		select subscription, hold, queued, coalesce(case when p.lane is not null then (
-			select (select @schema@.tenant_held_by(t) from @schema@.tenants t where t.subscription_id = p.subscription and t.name = h.tenant)
-			from ` + dueHead("p.subscription", "p.lane") + `) end, '') as head_hold,
-		       sum(n)::bigint as n, min(first_id) as first_id, min(due_at) as due_at
-		from parts p where state = 'ready'
+		select subscription, hold, coalesce(head_hold, '') as head_hold, queued, sum(n)::bigint as n, min(first_id) as first_id, min(due_at) as due_at
+		from parts where state = 'ready'
 		group by 1, 2, 3, 4) x
 	order by 1, 2`
 
@@ -168,7 +180,8 @@ func (in *Inspection) placed(ctx context.Context, query string, args pgx.NamedAr
 		return nil, err
 	}
 	maps.Copy(args, withdrawn)
-	return pgx.CollectRows(in.query(ctx, query, args), func(row pgx.CollectableRow) (r placedRow, err error) {
+	// Otherwise the planner may sort a whole backlog on disk.
+	return collectUnsorted(ctx, in, query, args, func(row pgx.CollectableRow) (r placedRow, err error) {
 		err = row.Scan(&r.subscription, &r.place, &r.total, &r.paused, &r.Name, &r.Paused, &r.Limits, &r.HeldBy, &r.headHold, &r.queued,
 			&r.Ready, &r.InFlight, &r.Scheduled, &r.Retrying, &r.Blocked, &r.Dead, &r.DueSince)
 		return r, err
