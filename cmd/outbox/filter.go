@@ -20,6 +20,7 @@ func addFilter(cmd *cobra.Command, f *admin.Filter, states ...admin.State) {
 	text("group", "only in this consumer `group`", func(v string) { f.Group = v })
 	text("pattern", "only in subscriptions to this `pattern`, letter for letter", func(v string) { f.Pattern = v })
 	text("key", "only this ordering `key`", func(v string) { f.Key = v })
+	tenantFlag(cmd, &f.Tenant)
 	text("uuid", "only this `UUID`", func(v string) { f.UUID = v })
 	text("error", "only if the last error contains this `text`, in any case", func(v string) { f.Error = v })
 	cmd.MarkFlagsMutuallyExclusive("topic", "job")
@@ -56,6 +57,14 @@ func choiceFlag[T ~string](cmd *cobra.Command, name string, value *T, choices []
 // textFlag adds a flag that refuses an empty value and a second one. A script's unset
 // variable would otherwise widen the selection.
 func textFlag(cmd *cobra.Command, name, usage string, set func(string)) {
+	parsedFlag(cmd, name, usage, func(value string) error {
+		set(value)
+		return nil
+	})
+}
+
+// parsedFlag is textFlag for a value that may be wrong.
+func parsedFlag(cmd *cobra.Command, name, usage string, set func(string) error) {
 	cmd.Flags().Func(name, usage, func(value string) error {
 		if value == "" {
 			return errors.New("it is empty")
@@ -63,7 +72,6 @@ func textFlag(cmd *cobra.Command, name, usage string, set func(string)) {
 		if cmd.Flags().Changed(name) {
 			return errors.New("it can be given only once")
 		}
-		set(value)
-		return nil
+		return set(value)
 	})
 }

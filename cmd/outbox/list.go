@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/words"
 )
 
 const errorWidth = 60
@@ -28,12 +29,12 @@ func newListCommand(db *database) *cobra.Command {
 		Example: `  outbox list --state dead --group billing
   outbox list --outcome discarded
   outbox list --key order-42
+  outbox list --tenant acme --state ready
   outbox list --blocked-keys`,
 	}
 	addFilter(cmd, &filter, admin.States()...)
 	cmd.Flags().BoolVar(&blocked, "blocked-keys", false, "list the keys that are blocked, each with the message in its way")
-	cmd.Flags().IntVar(&page.Limit, "limit", 50, "the most to list, up to 1000")
-	cmd.Flags().Int64Var(&page.Cursor, "cursor", 0, "continue from where an earlier list ended")
+	addPage(cmd, &page)
 	op := operator(db, cmd, func(ctx context.Context, op *operation, _ []string) error {
 		if blocked {
 			return listBlockedKeys(ctx, op, filter, page)
@@ -44,6 +45,11 @@ func newListCommand(db *database) *cobra.Command {
 	return cmd
 }
 
+func addPage(cmd *cobra.Command, page *admin.Page) {
+	cmd.Flags().IntVar(&page.Limit, "limit", 50, "the most to list, up to 1000")
+	cmd.Flags().Int64Var(&page.Cursor, "cursor", 0, "continue from where an earlier list ended")
+}
+
 func listMessages(ctx context.Context, op *operation, filter admin.Filter, page admin.Page) error {
 	list, err := op.List(ctx, filter, page)
 	if err != nil {
@@ -52,19 +58,21 @@ func listMessages(ctx context.Context, op *operation, filter admin.Filter, page 
 	if op.json || len(list.Messages) == 0 {
 		return report(op, list, "No message matches.")
 	}
-	rows := [][]string{{"ID", "PUBLISHED", "TOPIC", "KEY", "UUID", "GROUP", "STATE", "OUTCOME", "ATTEMPTS", "LAST ERROR"}}
+	rows := [][]string{{"ID", "PUBLISHED", "TOPIC", "KEY", "UUID", "TENANT", "PRIORITY", "GROUP", "STATE", "HELD BY", "OUTCOME", "ATTEMPTS", "LAST ERROR"}}
 	for _, m := range list.Messages {
-		start := []string{decimal(m.ID), timestamp(m.PublishedAt), m.Topic, shorten(m.Key, 64), m.UUID}
+		start := []string{decimal(m.ID), timestamp(m.PublishedAt), m.Topic, shorten(m.Key, 64), m.UUID, shorten(words.Name(m.Tenant), 64), unlessZero(m.Priority)}
 		if len(m.Deliveries) == 0 {
 			rows = append(rows, append(start, "", string(admin.Unsubscribed)))
 		}
 		for _, d := range m.Deliveries {
 			if isSelected(filter, d) {
-				rows = append(rows, slices.Concat(start, []string{d.Group, string(d.State), string(d.Outcome), attempts(d), shorten(d.LastError, errorWidth)}))
+				rows = append(rows, slices.Concat(start, []string{
+					d.Group, string(d.State), string(d.HeldBy), string(d.Outcome), attempts(d), shorten(d.LastError, errorWidth),
+				}))
 			}
 		}
 	}
-	return printPage(op, rows, list.Next)
+	return printPage(op, withoutEmpty(rows, "TENANT", "PRIORITY", "HELD BY"), list.Next)
 }
 
 // isSelected keeps the subscriptions that were not asked about out of the table.

@@ -44,7 +44,8 @@ func newDiscardCommand(db *database) *cobra.Command {
 They stay in the log for other subscriptions. Without --state, every selected message
 that is not in flight is dropped, healthy ones too: try --dry-run first.`,
 		Example: `  outbox discard 1042 --group billing
-  outbox discard --group billing --state dead --key order-42`,
+  outbox discard --group billing --state dead --key order-42
+  outbox discard --group billing --tenant acme --dry-run`,
 	})
 }
 
@@ -61,7 +62,8 @@ func newCancelCommand(db *database) *cobra.Command {
 It needs no worker. A running job's context ends, and its transaction cannot commit.
 For events, use "outbox discard".`,
 		Example: `  outbox cancel 1042
-  outbox cancel --job send-reminder --state scheduled --dry-run`,
+  outbox cancel --job send-reminder --state scheduled --dry-run
+  outbox cancel --tenant acme`,
 	})
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/limitfield"
+	"github.com/watermill-outbox/outbox/internal/words"
 )
 
 const (
@@ -60,7 +62,7 @@ If the filters select several, it shows the newest.`,
 }
 
 func newestMessage(ctx context.Context, op *operation, f admin.Filter) (admin.Message, error) {
-	if len(f.IDs) == 0 && string(f.State)+string(f.Outcome)+f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Error == "" {
+	if len(f.IDs) == 0 && string(f.State)+string(f.Outcome)+f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Tenant+f.Error == "" {
 		return admin.Message{}, usageErrorf("give a message id, or a filter such as --uuid")
 	}
 	list, err := op.List(ctx, f, admin.Page{Limit: 1})
@@ -101,6 +103,8 @@ func printMessage(op *operation, msg admin.Message) error {
 	field("UUID", msg.UUID)
 	field("Topic", msg.Topic)
 	field("Key", msg.Key)
+	field("Tenant", words.Name(msg.Tenant))
+	field("Priority", unlessZero(msg.Priority))
 	field("Published", timestamp(msg.PublishedAt))
 	if msg.MaxAttempts > 0 {
 		field("Max attempts", decimal(msg.MaxAttempts))
@@ -127,6 +131,7 @@ func printMessage(op *operation, msg admin.Message) error {
 		field("Group", d.Group)
 		field("Pattern", d.Pattern)
 		field("State", string(d.State))
+		field("Held by", limitfield.Reason(d.HeldBy))
 		if d.State == admin.Done {
 			field("Outcome", cmp.Or(string(d.Outcome), "not known"))
 		}

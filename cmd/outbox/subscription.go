@@ -18,8 +18,8 @@ func init() { commands = append(commands, newSubscriptionCommand) }
 func newSubscriptionCommand(db *database) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "subscription",
-		Short: "List, pause, resume, change, replay or delete subscriptions",
-		Long: `List, pause, resume, change, replay or delete subscriptions.
+		Short: "List, pause, resume, limit, change, replay or delete subscriptions",
+		Long: `List, pause, resume, limit, change, replay or delete subscriptions.
 
 A subscription is named by its consumer group and, if that has several, its pattern.`,
 		// A command that cannot run would take a mistyped subcommand for a call for help.
@@ -30,7 +30,7 @@ A subscription is named by its consumer group and, if that has several, its patt
 		newSubscriptionListCommand(db),
 		newPauseCommand(db, "pause", "Stop workers from taking messages; running handlers finish", "Paused", (*admin.Admin).Pause),
 		newPauseCommand(db, "resume", "End a pause", "Resumed", (*admin.Admin).Resume),
-		newSubscriptionChangeCommand(db), newReplayCommand(db), newSubscriptionDeleteCommand(db),
+		newSubscriptionLimitsCommand(db), newSubscriptionChangeCommand(db), newReplayCommand(db), newSubscriptionDeleteCommand(db),
 	)
 	return cmd
 }
@@ -49,6 +49,23 @@ func subscriptionName(ref admin.Ref) string {
 		return fmt.Sprintf("the subscription of %q", ref.Group)
 	}
 	return fmt.Sprintf("the subscription of %q to %q", ref.Group, ref.Pattern)
+}
+
+func findSubscription(ctx context.Context, op *operation, ref admin.Ref) (admin.Subscription, error) {
+	// This refuses a name that fits no subscription, or several.
+	if _, err := op.Workers(ctx, ref); err != nil {
+		return admin.Subscription{}, err
+	}
+	subs, err := op.Subscriptions(ctx)
+	if err != nil {
+		return admin.Subscription{}, err
+	}
+	for _, sub := range subs {
+		if sub.Group == ref.Group && (ref.Pattern == "" || sub.Pattern == ref.Pattern) {
+			return sub, nil
+		}
+	}
+	return admin.Subscription{}, &exitError{code: exitNotFound, err: errors.New("the subscription was deleted meanwhile")}
 }
 
 // reshaper is changer for a command that waits for running handlers, up to --timeout.
@@ -75,13 +92,14 @@ func newSubscriptionListCommand(db *database) *cobra.Command {
 		if op.json || len(subs) == 0 {
 			return report(op, map[string][]admin.Subscription{"subscriptions": subs}, "There is no subscription.")
 		}
-		rows := [][]string{{"GROUP", "PATTERN", "SERIAL", "SKIP DEAD", "PAUSED", "CREATED"}}
+		rows := [][]string{{"GROUP", "PATTERN", "SERIAL", "SKIP DEAD", "PAUSED", "CREATED", "LIMITS"}}
 		for _, s := range subs {
 			rows = append(rows, []string{
 				s.Group, s.Pattern, strconv.FormatBool(s.Serial), strconv.FormatBool(s.SkipDead), strconv.FormatBool(s.Paused), timestamp(s.CreatedAt),
+				limitsLine(subscriptionLimitFlags, s.Limits, "override"),
 			})
 		}
-		return printTable(op.out, rows)
+		return printTable(op.out, withoutEmpty(rows, "LIMITS"))
 	})
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -87,6 +88,22 @@ func printTable(w io.Writer, rows [][]string) error {
 	return nil
 }
 
+// withoutEmpty drops the columns with these headings in which no row has anything.
+func withoutEmpty(rows [][]string, headings ...string) [][]string {
+	for _, heading := range headings {
+		column := slices.Index(rows[0], heading)
+		if slices.ContainsFunc(rows[1:], func(row []string) bool { return column < len(row) && row[column] != "" }) {
+			continue
+		}
+		for i, row := range rows {
+			if column < len(row) {
+				rows[i] = slices.Delete(row, column, column+1)
+			}
+		}
+	}
+	return rows
+}
+
 // timestamp is in UTC, in the form that --from takes.
 func timestamp(t time.Time) string {
 	if t.IsZero() {
@@ -96,6 +113,18 @@ func timestamp(t time.Time) string {
 }
 
 func decimal[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+func unlessZero[N int | int64](n N) string {
+	if n == 0 {
+		return ""
+	}
+	return decimal(n)
+}
+
+// age is in whole seconds.
+func age(seconds float64) string {
+	return time.Duration(seconds * float64(time.Second)).Round(time.Second).String()
+}
 
 // counted is a number with its noun, such as "1 message" or "2 messages".
 func counted(n int64, noun string) string {

@@ -45,3 +45,11 @@ func Seconds(s float64) string {
 	}
 	return pair(n/86400, "d", n%86400/3600, "h")
 }
+
+// Name puts quotes round a name that begins or ends with a space, which would pass for another.
+func Name(name string) string {
+	if strings.TrimSpace(name) != name {
+		return `"` + name + `"`
+	}
+	return name
+}
