@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/limitfield"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
@@ -27,8 +28,11 @@ type action struct {
 	states   []admin.State
 	jobsOnly bool
 	mend     func(*admin.Admin, context.Context, admin.Filter, admin.Options) (int64, error)
-	// An action on a subscription has set.
-	set func(*admin.Admin, context.Context, admin.Ref) (admin.Subscription, error)
+	// An action on a target has question, report and set, or else the limits that its form edits.
+	question, report string
+	set              setter
+	limits           []limitfield.Field
+	onTenant         bool
 }
 
 var (
@@ -52,18 +56,16 @@ var (
 		states:      []admin.State{admin.Scheduled, admin.Retrying},
 		Consequence: "The delay or backoff ends now. A message still waits for the earlier ones of its key.",
 	}
-	pause = action{
-		Name: "pause", Verb: "Pause", Past: "Paused", set: (*admin.Admin).Pause,
-		Consequence: "Workers stop taking messages, and running handlers finish. Publishing goes on, and nothing is lost.",
-	}
-	resume = action{
-		Name: "resume", Verb: "Resume", Past: "Resumed", set: (*admin.Admin).Resume,
-		Consequence: "Workers take up the backlog where they left off.",
-	}
-	actions = map[string]action{
-		requeue.Name: requeue, discard.Name: discard, cancelJob.Name: cancelJob, runNow.Name: runNow, pause.Name: pause, resume.Name: resume,
-	}
+	actions = byName(requeue, discard, cancelJob, runNow, pause, resume, pauseTenant, resumeTenant, limitSubscription, limitTenant, clearLimits)
 )
+
+func byName(all ...action) map[string]action {
+	named := make(map[string]action, len(all))
+	for _, a := range all {
+		named[a.Name] = a
+	}
+	return named
+}
 
 func isJob(topic string) bool { return strings.HasPrefix(topic, wire.JobPrefix) }
 
@@ -175,7 +177,7 @@ func (f frame) bulkButtons(filter admin.Filter) (all []button) {
 	case slices.Contains(runNow.states, filter.State):
 		all = append(all, f.button(runNow, "Run all now", filter, ""))
 	}
-	// Healthy events are discarded in bulk only from the command line.
+	// Healthy events are discarded in bulk only from the command line, or by tenant.
 	onlyJobs := filter.Group == store.JobGroup || (filter.Group == "" && isJob(filter.Topic))
 	if onlyJobs && slices.Contains(cancelJob.states, filter.State) {
 		all = append(all, f.button(cancelJob, "Cancel all", filter, ""))

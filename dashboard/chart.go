@@ -50,7 +50,7 @@ var (
 		ceiling: countCeiling,
 	}
 	lagMeasure = measure{
-		title: "Lag", hint: "Age of the oldest ready message",
+		title: "Lag", hint: "Oldest ready message that is not held",
 		value: func(s sample) float64 { return s.lag }, format: seconds, ceiling: secondsCeiling,
 	}
 )

@@ -52,6 +52,10 @@ func concernOf(p admin.Problem) concern {
 	case admin.ProblemPaused:
 		c.Status = "Paused"
 		c.Remedy = "Resume it. Someone paused it, or a replay, change or deletion is under way or was interrupted."
+	case admin.ProblemTenantPaused:
+		c.Status, c.CauseLabel, c.Mendable = "Tenant paused", "See paused tenants", true
+		c.Cause = link("tenants", "group", p.Group, "pattern", p.Pattern, "only", "adjusted")
+		c.Remedy = "Someone paused this work. It is kept until its tenant is resumed."
 	case admin.ProblemUnknownJob:
 		c.Status, c.Cause = "Unknown job", listLink(admin.Retrying, p.Ref)
 		c.Remedy = "Start a worker that defines the job under its stored name, or cancel these jobs."
@@ -78,6 +82,11 @@ func concernsOf(problems []admin.Problem) []concern {
 // status is a subscription in a word or two, with the class that gives its tone.
 type status struct{ Text, Tone string }
 
+// heldTone is for work that waits on purpose, which is no fault.
+const heldTone = "held"
+
+var atLimit = status{"At limit", heldTone}
+
 // statusOf takes the subscription's problems, the worst first, and its successes per second.
 func statusOf(sub admin.SubscriptionStats, problems []admin.Problem, rate float64) status {
 	switch {
@@ -87,6 +96,8 @@ func statusOf(sub admin.SubscriptionStats, problems []admin.Problem, rate float6
 		return status{"No consumer", string(admin.Critical)}
 	case len(problems) > 0:
 		return status{concernOf(problems[0]).Status, string(problems[0].Severity)}
+	case sub.Held.Total() > sub.Held.TenantPaused:
+		return atLimit
 	case sub.Workers > 0 || rate > 0:
 		return status{"Working", "done"}
 	case sub.Ready > 0:

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -42,10 +43,18 @@ func (h *Handler) act(w http.ResponseWriter, r *http.Request, a action, query ur
 	if a.mend != nil && filter.State != "" && !slices.Contains(a.states, filter.State) {
 		return refuse(http.StatusBadRequest, "state %.32q is not one of %v, to which this applies", filter.State, a.states)
 	}
+	if a.mend == nil {
+		if err := targetOf(filter).check(a); err != nil {
+			return err
+		}
+	}
 	if r.Method != http.MethodPost {
 		return h.confirm(w, r, a, filter, query)
 	}
 	done, err := h.perform(r, a, filter)
+	if errors.Is(err, errMistake) {
+		return h.confirm(w, r, a, filter, query)
+	}
 	h.monitor.stale.Store(true)
 	h.jobs.stale.Store(true)
 	if err != nil {
@@ -68,7 +77,10 @@ type confirmData struct {
 }
 
 func (h *Handler) confirm(w http.ResponseWriter, r *http.Request, a action, filter admin.Filter, query url.Values) error {
-	data := confirmData{frame: h.frame(r, a.Verb+" this subscription?", ""), Action: a, Filter: filter, Back: address(returnTo(r))}
+	if a.limits != nil {
+		return h.askLimits(w, r, a, targetOf(filter), query)
+	}
+	data := confirmData{frame: h.frame(r, a.question, ""), Action: a, Filter: filter, Back: address(returnTo(r))}
 	query.Set("back", data.Back)
 	query.Del("counted")
 	if a.mend != nil {
@@ -98,14 +110,17 @@ func (h *Handler) confirm(w http.ResponseWriter, r *http.Request, a action, filt
 
 func (h *Handler) perform(r *http.Request, a action, filter admin.Filter) (report, error) {
 	done := report{action: a}
-	if a.set != nil {
-		_, err := a.set(h.admin, r.Context(), admin.Ref{Group: filter.Group, Pattern: filter.Pattern})
-		return done, err
-	}
 	var (
 		s   selection
 		err error
 	)
+	switch {
+	case a.set != nil:
+		return done, a.set(r.Context(), h.admin, targetOf(filter))
+	case a.limits != nil:
+		done.changed, err = h.saveLimits(r, a, targetOf(filter))
+		return done, err
+	}
 	if !r.URL.Query().Has("counted") {
 		done.changed, err = h.performUnasked(r, a, filter)
 	} else if s, err = unpack(r.FormValue("counted")); err == nil {

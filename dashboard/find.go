@@ -65,7 +65,7 @@ func forgivingly(ctx context.Context, f admin.Filter, search func(context.Contex
 		return f, err
 	}
 	trimmed := false
-	for _, field := range []*string{&f.Topic, &f.Group, &f.Pattern, &f.Key, &f.UUID, &f.Error} {
+	for _, field := range []*string{&f.Topic, &f.Group, &f.Pattern, &f.Key, &f.UUID, &f.Tenant, &f.Error} {
 		if text := strings.TrimSpace(*field); text != *field {
 			*field, trimmed = text, true
 		}
@@ -101,6 +101,9 @@ func suggestions(f admin.Filter) (all []suggestion) {
 	}
 	if f.Key != "" && f.Error == "" {
 		try("Errors that contain "+quote(f.Key), func(o *admin.Filter) { o.Key, o.Error = "", f.Key })
+	}
+	if f.Key != "" && f.Tenant == "" && len(f.Key) <= wire.MaxTenant {
+		try("The tenant "+quote(f.Key), func(o *admin.Filter) { o.Key, o.Tenant = "", f.Key })
 	}
 	if f.UUID != "" && f.Key == "" {
 		try("The key "+quote(f.UUID), func(o *admin.Filter) { o.UUID, o.Key = "", f.UUID })

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/limitfield"
 	"github.com/watermill-outbox/outbox/internal/words"
 )
 
@@ -34,6 +35,9 @@ var functions = template.FuncMap{
 	"ended":    func(o admin.Outcome) string { return label(admin.State(o)) },
 	"preview":  preview,
 	"job":      nameOfJob,
+	"name":     words.Name,
+	"reason":   limitfield.Reason,
+	"holds":    limitfield.Holds,
 	"now":      time.Now,
 }
 

@@ -26,7 +26,7 @@ func filterFrom(query url.Values) admin.Filter {
 	return admin.Filter{
 		State: admin.State(query.Get("state")), Topic: query.Get("topic"), Group: query.Get("group"), Pattern: query.Get("pattern"),
 		Key: query.Get("key"), UUID: query.Get("uuid"), Error: query.Get("error"), Outcome: admin.Outcome(query.Get("outcome")),
-		AsListed: true,
+		Tenant: query.Get("tenant"), AsListed: true,
 	}
 }
 
@@ -34,13 +34,13 @@ func filterFrom(query url.Values) admin.Filter {
 func filterLink(page string, f admin.Filter, more ...string) string {
 	return link(page, append([]string{
 		"state", string(f.State), "topic", f.Topic, "group", f.Group, "pattern", f.Pattern, "key", f.Key, "uuid", f.UUID, "error", f.Error,
-		"outcome", string(f.Outcome),
+		"outcome", string(f.Outcome), "tenant", f.Tenant,
 	}, more...)...)
 }
 
 // narrowed reports whether a filter has more than a state.
 func narrowed(f admin.Filter) bool {
-	return f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Error+string(f.Outcome) != ""
+	return f.Topic+f.Group+f.Pattern+f.Key+f.UUID+f.Tenant+f.Error+string(f.Outcome) != ""
 }
 
 // integer reads a parameter that is absent, giving 0, or a positive number.

@@ -58,13 +58,21 @@ func (m *monitor) load(ctx context.Context) (reading, error) {
 		now.rates, m.base = rates(m.base, stats), stats
 	}
 	now.history = remember(m.last.history, sample{
-		at: stats.At, backlog: float64(backlog(stats.Counts)), lag: stats.OldestReadySeconds, throughput: throughput(now.rates),
+		at: stats.At, backlog: float64(backlog(stats.Counts)), lag: lag(stats), throughput: throughput(now.rates),
 	})
 	return now, nil
 }
 
 // backlog counts the messages that should have been handled by now, and still can be.
 func backlog(c admin.Counts) int64 { return c.Ready + c.InFlight + c.Retrying + c.Blocked }
+
+// lag leaves out what a limit or a tenant's pause holds.
+func lag(stats admin.Stats) (seconds float64) {
+	for _, sub := range stats.Subscriptions {
+		seconds = max(seconds, sub.OldestUnheldSeconds)
+	}
+	return seconds
+}
 
 // rates compares each subscription with itself, since the total falls when one is deleted. It is
 // nil if the readings are too far apart to speak of the present.

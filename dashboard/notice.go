@@ -49,7 +49,11 @@ func noticeIn(query url.Values, now time.Time) *notice {
 	case !ok || now.Sub(time.Unix(at, 0)).Abs() > reportLife:
 		return nil
 	case a.set != nil:
-		return &notice{a.Past + " the subscription.", true}
+		return &notice{a.report, true}
+	case a.limits != nil && changed == 0:
+		return &notice{"Nothing was changed: no limit was edited.", false}
+	case a.limits != nil:
+		return &notice{"Changed " + plural(changed, "limit") + ".", true}
 	case changed == 0:
 		return &notice{"Nothing was changed: the messages had already moved on.", false}
 	}

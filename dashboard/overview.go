@@ -33,8 +33,11 @@ type count struct {
 	State admin.State
 	N     int64
 	Link  string
+	// Held is the part of a ready count that waits on purpose.
+	Held int64
 }
 
+// counts has the ready messages first.
 func counts(c admin.Counts, ref admin.Ref) []count {
 	all := []count{
 		{State: admin.Ready, N: c.Ready}, {State: admin.InFlight, N: c.InFlight}, {State: admin.Scheduled, N: c.Scheduled},
@@ -60,6 +63,7 @@ type subscriptionRow struct {
 func (r reading) row(sub admin.SubscriptionStats) subscriptionRow {
 	rate, measured := r.rates[sub.Ref]
 	row := subscriptionRow{SubscriptionStats: sub, Status: statusOf(sub, r.problems[sub.Ref], rate), Cells: counts(sub.Counts, sub.Ref), Rate: unmeasured}
+	row.Cells[0].Held = sub.Held.Total()
 	if measured {
 		row.Rate = perSecond(rate)
 	}
@@ -91,6 +95,7 @@ func (h *Handler) overview(w http.ResponseWriter, r *http.Request, query url.Val
 	data.Charts = []chart{throughputMeasure.plot(now.history), backlogMeasure.plot(now.history), lagMeasure.plot(now.history)}
 	for _, sub := range now.stats.Subscriptions {
 		data.Subscriptions = append(data.Subscriptions, now.row(sub))
+		data.Totals[0].Held += sub.Held.Total()
 	}
 	shown := now.stats.Problems
 	if !data.AllConcerns && len(shown) > maxConcerns {

@@ -42,9 +42,13 @@ func serveAsset(w http.ResponseWriter, r *http.Request, name string) error {
 }
 
 // parsePage reads a template that defines "content", and "styles" if it links a stylesheet of its own.
-func parsePage(name string) *template.Template {
-	return template.Must(template.New("layout.html").Funcs(functions).
-		ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name+".html"))
+// Further names are of templates that it shares with other pages.
+func parsePage(names ...string) *template.Template {
+	paths := []string{"templates/layout.html", "templates/parts.html"}
+	for _, name := range names {
+		paths = append(paths, "templates/"+name+".html")
+	}
+	return template.Must(template.New("layout.html").Funcs(functions).ParseFS(files, paths...))
 }
 
 // frame is what the layout shows around a page. Each page's data embeds it.

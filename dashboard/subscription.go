@@ -11,7 +11,7 @@ import (
 	"github.com/watermill-outbox/outbox/admin"
 )
 
-var subscriptionPage = parsePage("subscription")
+var subscriptionPage = parsePage("subscription", "tenanttable")
 
 func init() { routes["subscription"] = (*Handler).subscription }
 
@@ -23,6 +23,7 @@ type subscriptionData struct {
 	Concerns []concern
 	Workers  []admin.Worker
 	Commands []command
+	Tenants  tenantTable
 }
 
 // Remedies offers the actions that mend a concern.
@@ -55,18 +56,24 @@ func (h *Handler) loadSubscription(r *http.Request, ref admin.Ref, data *subscri
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(now.stats.Subscriptions, func(s admin.SubscriptionStats) bool {
-			return s.Group == ref.Group && (ref.Pattern == "" || s.Pattern == ref.Pattern)
-		})
+		i := slices.IndexFunc(now.stats.Subscriptions, func(s admin.SubscriptionStats) bool { return fits(ref, s.Ref) })
 		if i >= 0 {
 			sub := now.stats.Subscriptions[i]
 			data.Title, data.At, data.Sub = line(80, sub.Group), now.stats.At, now.row(sub)
 			data.Concerns, data.Commands = concernsOf(now.problems[sub.Ref]), commandsFor(sub.Ref)
+			if sub.Tenants != nil {
+				data.Tenants = data.tenantTable(sub.Ref, sub.Tenants.Tenants)
+			}
 			return nil
 		}
 		h.monitor.stale.Store(true) // it is newer than the reading
 	}
 	return refuse(http.StatusNotFound, "the subscription was deleted")
+}
+
+// fits reports whether a request's name, which may lack its pattern, is that of a subscription.
+func fits(name, sub admin.Ref) bool {
+	return sub.Group == name.Group && (name.Pattern == "" || sub.Pattern == name.Pattern)
 }
 
 // command is a change that only the command line makes.

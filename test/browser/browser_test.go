@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/watermill-outbox/outbox/admin"
 	"github.com/watermill-outbox/outbox/dashboard"
 	"github.com/watermill-outbox/outbox/internal/testkit/shoptest"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
@@ -186,12 +187,41 @@ func TestInABrowser(t *testing.T) {
 		assert.Equal(t, "audit,billing", b.eval(`[...document.querySelectorAll("tbody .group")].map((e) => e.innerText)`))
 	})
 
+	t.Run("a limit is typed in while the page updates, and a tenant is resumed", func(t *testing.T) {
+		s := shoptest.New(t, dashboard.Config{RefreshInterval: 100 * time.Millisecond})
+		const tenant = `a/b "c" <img class=planted>`
+		declare(t, s, "billing", "*")
+		_, err := s.Admin.PauseTenant(t.Context(), admin.Ref{Group: "billing"}, tenant)
+		require.NoError(t, err)
+		acked := s.Consume("billing")
+		b := newTab(browser, t, s)
+		b.open("subscription?group=billing")
+		b.press("Override")
+		b.await(`document.activeElement.name === "concurrency"`)
+		b.do(chromedp.KeyEvent("3" + kb.Tab + "10/"))
+		s.Exec(`select outbox.publish('order.created', 'held', tenant => $1)`, tenant)
+		b.awaitText("1 held")
+		b.do(chromedp.KeyEvent(kb.Enter))
+		b.awaitText(`The rate "10/" needs a period`)
+		b.await(`document.activeElement.name === "rate"`)
+		b.do(chromedp.KeyEvent(kb.End + "s" + kb.Enter))
+		b.awaitText("Changed 2 limits.")
+		b.awaitText("10/s overridden")
+
+		b.press("Resume")
+		b.awaitText("Resume this tenant?")
+		assert.Equal(t, tenant, b.eval(`document.querySelector("dialog .tenant").innerText`))
+		require.Empty(t, acked)
+		b.press("Resume")
+		assert.Equal(t, "held", testdb.Receive(t, acked))
+	})
+
 	t.Run("hostile text stays text, and inside a narrow window", func(t *testing.T) {
 		s := shoptest.New(t, dashboard.Config{})
 		const markup = `"'></pre><img class=planted src=x><script class=planted>1</script>`
 		hostile := markup + "\u202e" + strings.Repeat("W", 150)
 		s.Publish(hostile, hostile, hostile, hostile)
-		s.Publish(hostile, hostile, "", "")
+		s.Exec(`select outbox.publish($1, '', key => $1, tenant => $1)`, hostile)
 		s.Consume(hostile)
 		s.AwaitDead(1)
 		b := newTab(browser, t, s)

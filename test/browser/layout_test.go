@@ -7,11 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/admin"
 	"github.com/watermill-outbox/outbox/dashboard"
 	"github.com/watermill-outbox/outbox/internal/testkit/shoptest"
@@ -63,6 +65,18 @@ func busyShop(t *testing.T) *shoptest.Shop {
 		update outbox.subscriptions set moved_at = now() - interval '1 day' where consumer_group = 'warehouse_analytics'`)
 	s.Await(`select count(*) = 2 from outbox.deliveries where state = 'leased'`)
 	s.Await(`select exists (select from outbox.periodic_jobs where state ? 'keeper')`)
+
+	queue := admin.Ref{Group: "jobs", Pattern: "$job/notifications/*"}
+	for _, tenant := range []string{"northwind-traders", "globex"} {
+		_, err = s.Admin.PauseTenant(t.Context(), queue, tenant)
+		require.NoError(t, err)
+	}
+	_, err = s.Admin.OverrideLimits(t.Context(), queue, admin.LimitChange{Concurrency: new(20)})
+	require.NoError(t, err)
+	_, err = s.Admin.OverrideTenantLimits(t.Context(), queue, "globex", admin.LimitChange{TenantRate: &outbox.Rate{Count: 60, Per: time.Minute}})
+	require.NoError(t, err)
+	s.Exec(`select outbox.publish('$job/notifications/sms', '{}', tenant => name, priority => 10)
+		from unnest('{northwind-traders,northwind-traders,globex}'::text[]) name`)
 	return s
 }
 
@@ -73,6 +87,8 @@ func TestEveryPageFitsItsWindowAndKeepsNamesWhole(t *testing.T) {
 		"overview": "", "messages": "messages?topic=order.*", "done": "messages?state=done", "dead": "messages?state=dead",
 		"empty": "messages?state=ready&key=declined", "blocked": "blocked", "jobs": "jobs", "message": "message?id=3",
 		"subscription": "subscription?group=billing-reconciliation", "question": "discard?state=dead", "error": "message?id=99999",
+		"queue": "subscription?group=jobs&pattern=$job/notifications/*", "held": "messages?tenant=northwind-traders",
+		"limits": "limits?group=billing-reconciliation",
 	} {
 		b.open(address)
 		for _, width := range []int64{1280, 1000, 900, 390} {
