@@ -41,16 +41,26 @@ func liveRunBy(ctx context.Context, db *database, out *log.Logger, after func(ti
 		out.Print("The partner rejects three events, which become dead letters and block their orders.")
 		out.Print("Requeue one to see its order go on, or pause a subscription to see a backlog grow.")
 		out.Printf("In %.0f s the partner goes down for %.0f s. Watch the overview report that, and clear afterwards.", firstUptime.Seconds(), outage.Seconds())
+		out.Print("The mail queue has three tenants, each held to 5 newsletters a second. Open it to pause one, or to override a limit.")
 		out.Print("Ctrl-C stops the shop and cleans up.\n\n")
 
 		turn := after(firstUptime)
+		var mailed time.Time
 		for n := 1; ctx.Err() == nil; n++ {
 			select {
 			case <-turn:
 				turn = after(w.turn(out))
 			default:
 			}
-			if _, _, err := st.sell(ctx, n); err != nil && ctx.Err() == nil {
+			_, _, err := st.sell(ctx, n)
+			switch {
+			case err != nil:
+			case time.Since(mailed) > newsletterInterval:
+				mailed, err = time.Now(), st.shop.sendNewsletters(ctx)
+			case n%10 == 0:
+				err = st.shop.resetPassword(ctx, n)
+			}
+			if err != nil && ctx.Err() == nil {
 				return err
 			}
 			if n >= openingOrders {
@@ -58,7 +68,7 @@ func liveRunBy(ctx context.Context, db *database, out *log.Logger, after func(ti
 			}
 		}
 		return nil
-	})
+	}, (*shop).addMailTo)
 }
 
 // turn takes the partner down or brings it back, and returns for how long.

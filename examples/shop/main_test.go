@@ -169,6 +169,11 @@ func TestTheLiveDemoHasDeadLettersThatSucceedWhenRequeued(t *testing.T) {
 
 	adm, err := admin.New(db.Pool, admin.Config{Schema: schema}, nil)
 	require.NoError(t, err)
+	brands, err := adm.Tenants(ctx, admin.Ref{Group: "jobs", Pattern: "$job/mail/*"}, admin.TenantFilter{}, admin.Page{})
+	require.NoError(t, err)
+	require.NotEmpty(t, brands.Tenants)
+	assert.Equal(t, admin.Limit{Count: 5, PerSeconds: 1}, brands.Tenants[0].Limits.TenantRate)
+
 	_, err = adm.Requeue(ctx, admin.Filter{State: admin.Dead}, admin.Options{})
 	require.NoError(t, err)
 	db.Await(`select not exists (select from ` + schema + `.deliveries d join ` + schema + `.messages m on m.id = d.message_id

@@ -19,8 +19,9 @@ type stage struct {
 	admin *admin.Admin
 }
 
-// perform starts the partner and the shop, calls play, and stops them again.
-func perform(ctx context.Context, db *database, w *world, play func(stage) error) error {
+// perform starts the partner and the shop, calls play, and stops them again. Each of more
+// adds a further part of the shop to its Router.
+func perform(ctx context.Context, db *database, w *world, play func(stage) error, more ...func(*shop, *message.Router) error) error {
 	secret := rand.Text()
 	verifier, err := webhook.NewVerifier([]string{secret}, webhook.VerifierConfig{})
 	if err != nil {
@@ -43,6 +44,11 @@ func perform(ctx context.Context, db *database, w *world, play func(stage) error
 	router := message.NewDefaultRouter(nil)
 	if err := errors.Join(s.addPointsTo(router), s.addJobsTo(router), s.addForwarderTo(router)); err != nil {
 		return err
+	}
+	for _, add := range more {
+		if err := add(s, router); err != nil {
+			return err
+		}
 	}
 
 	// The Router outlives a Ctrl-C, so that it has always stopped before the schema goes.
