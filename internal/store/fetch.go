@@ -27,7 +27,7 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 	singles, runs := splitRuns(ids)
 	scan := func(rows pgx.Rows) error {
 		_, err := pgx.ForEachRow(rows,
-			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited, &row.Withdrawn},
+			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited, &row.Priority, &row.Withdrawn},
 			func() error {
 				c := byID[row.ID]
 				row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
@@ -37,7 +37,7 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 		return err
 	}
 	const (
-		columns = `select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us, `
+		columns = `select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us, coalesce(@schema@.priority_of(metadata), 0), `
 		from    = ` from @schema@.read_messages($1::bigint[], $2::bigint[])`
 	)
 	query, args := columns+`false`+from, []any{singles, runs}

@@ -12,6 +12,7 @@ type Claimed struct {
 	Payload  []byte
 	// MaxAttempts is the message's own limit, or 0.
 	MaxAttempts int
+	Priority    int
 	PublishedAt time.Time
 	// Waited is the time from its publish, or due time, to its claim.
 	Waited time.Duration

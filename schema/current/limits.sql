@@ -54,9 +54,9 @@ begin
         s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
         update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
     end if;
-    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), (
-        select min(@schema@.slack_us(@schema@.tenant_limits(s.in_force, name, (@schema@.tenant_row(s.id, name)).limits) -> 'tenant_rate'))
-        from (select distinct unnest(v_taken.tenants)) taken (name))));
+    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), @schema@.slack_us(s.in_force -> 'tenant_rate'), (
+        select min(@schema@.slack_us(limits -> 'tenant_rate')) from @schema@.tenants
+        where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
 end $$;
 
 -- is_worked is true if a live worker holds something.

@@ -42,6 +42,8 @@ create function @schema@.gather(
 language plpgsql as $$
 declare
     c_new_share constant integer := 8; -- as in claim
+    -- Starts wait while a page is read, and a limit does not make up for them afterwards.
+    c_small constant integer := least(p_page, 1000);
     -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
     v_ahead boolean := p_hidden or s.in_force is not null;
     v_room  integer := w.room;
@@ -56,7 +58,10 @@ begin
 
     v_short := @schema@.line_up_plain(s, v_room) < v_room;
     w.room := 0;
-    w.admit := case when v_ahead or v_short then greatest(p_page, w.admit) else (w.admit + c_new_share - 1) / c_new_share end;
+    w.admit := case
+        when v_ahead and s.in_force is null then greatest(p_page, w.admit)
+        when v_ahead or v_short then greatest(c_small, w.admit)
+        else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;
     if w.admit > 0 then
         more := (@schema@.admit(s, w, p_held, '{}', false)).more;

@@ -29,14 +29,15 @@ func (s *Scheduler) Shed(now time.Time) {
 			s.giveBackFollowers(l)
 		}
 	}
-	// The oldest is first in the queue, or second behind a suspect that jumped it.
-	for _, item := range s.ready[:min(len(s.ready), 2)] {
-		if now.Sub(item.since) >= Patience {
-			s.pace.slowedDown()
-			s.giveBackReady()
-			return
-		}
+	stale := slices.IndexFunc(s.ready, func(item *Item) bool { return now.Sub(item.since) >= Patience })
+	if stale < 0 {
+		return
 	}
+	// One that is further back than behind a suspect was overtaken, and says nothing of the pace.
+	if stale < 2 {
+		s.pace.slowedDown()
+	}
+	s.giveBackReady()
 }
 
 func (l *lane) stuck(now time.Time) bool {

@@ -7,6 +7,7 @@ package scheduler
 
 import (
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/watermill-outbox/outbox/internal/wire"
@@ -122,12 +123,16 @@ func (s *Scheduler) laneOf(item *Item) *lane {
 
 func (s *Scheduler) makeReady(now time.Time, item *Item) {
 	item.since = now
-	if item.Suspect() {
-		// While it waits, another's crash would be laid at its door.
-		s.ready = slices.Insert(s.ready, 0, item)
-		return
+	at := len(s.ready)
+	if at > 0 && item.outranks(s.ready[at-1]) {
+		at = sort.Search(at, func(i int) bool { return item.outranks(s.ready[i]) })
 	}
-	s.ready = append(s.ready, item)
+	s.ready = slices.Insert(s.ready, at, item)
+}
+
+// outranks orders the ready queue. While a suspect waits, another's crash would be laid at its door.
+func (i *Item) outranks(other *Item) bool {
+	return !other.Suspect() && (i.Suspect() || i.Priority > other.Priority)
 }
 
 // advance makes a lane's next message ready if nothing holds it back.

@@ -2497,33 +2497,44 @@ end $$;
 CREATE OR REPLACE FUNCTION @schema@.park(p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[], p_leased bigint[] DEFAULT '{}'::bigint[], p_held text[] DEFAULT NULL::text[])
  RETURNS text[]
  LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
 AS $$
 declare
     v_now    timestamptz := clock_timestamp();
+    v_firsts bigint[]; -- the places in p_arrivals of those that begin a lane
     v_lanes  text[];
     v_due_at timestamptz;
     v_id     bigint;
     v_marked boolean;
     v_lined  @schema@.arrival[];
 begin
+    p_held := coalesce(p_held, @schema@.held_lanes(p_subscription));
+    v_firsts := array(
+        select place
+        from (select lane, min(ordinality) as place from unnest(p_arrivals) with ordinality where lane <> '' group by lane) firsts
+        where lane not in (select unnest(p_held))
+          and not exists (select from @schema@.parked_head(p_subscription, firsts.lane) offset 0)
+          and not exists (select from @schema@.holds_in(p_subscription, firsts.lane) offset 0));
     with parked as (
         insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
-        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, a.tenant, a.priority, @schema@.parked_state(a.lane),
-               case when a.lane = '' then @schema@.rank_of(a.priority, a.due_at, v_now) end
-        from unnest(p_arrivals) with ordinality a
-        where a.id not in (select unnest(p_leased))
-        returning lane, due_at, message_id, priority, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
+        select id, p_subscription, p_position + ordinality, due_at, size, lane, tenant, priority,
+               case when first then 'due'::@schema@.delivery_state else 'waiting' end, case when first then @schema@.rank_of(priority, due_at, v_now) end
+        from (
+            select *, lane = '' or ordinality in (select unnest(v_firsts)) as first
+            from unnest(p_arrivals) with ordinality
+            where id not in (select unnest(p_leased))) a
+        returning lane, due_at, message_id, state, priority, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
     )
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = '' and rank is null), min(message_id),
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where state = 'due' and rank is null), min(message_id),
            count(priority) > 0, array_agg(offer) filter (where rank is not null)
     into v_lanes, v_due_at, v_id, v_marked, v_lined
     from parked;
     perform @schema@.lower_floor(p_subscription, v_due_at, v_id), @schema@.note_lined(p_subscription, v_lined);
     if v_marked then
         update @schema@.subscriptions set ranked = true where id = p_subscription and not ranked;
-    end if;
-    if v_lanes <> '{}' then
-        perform @schema@.promote(p_subscription, v_lanes, coalesce(p_held, @schema@.held_lanes(p_subscription)));
     end if;
     return v_lanes;
 end $$;
