@@ -43,7 +43,7 @@ const brokenRules = `
 	union all
 	select 'a delivery is lined up wrongly, or before its head' from outbox.deliveries d left join outbox.tenants t on t.name = coalesce(d.tenant, '')
 	where d.rank is not null and (d.state = 'due' and d.suspicion < 2 and d.rank = -coalesce(d.priority, 0)
-		and (d.rank, d.due_at, d.message_id) >= (t.rank, t.due_at, t.message_id)) is not true
+		and d.rank >= t.rank and (select (d.due_at, d.message_id) >= (h.due_at, h.message_id) from unnest(t.heads) h where h.rank = d.rank)) is not true
 	union all
 	select 'a tenant miscounts its runs'
 	from (select tenant as name, count(*) from outbox.deliveries, outbox.subscriptions where state = 'leased' and tenant <> '' and counts_tenants group by 1) truth

@@ -157,8 +157,9 @@ func (t *timing) startBy(sent, now time.Time, reply *store.Reply) time.Time {
 	if reply.StartWithin == 0 {
 		return time.Time{}
 	}
-	t.lag += (now.Sub(sent) - t.lag) / lagSamples
-	return sent.Add(max(reply.StartWithin, 2*t.lag+jitter))
+	allowed := max(reply.StartWithin, 2*t.lag+jitter)
+	t.lag += (min(now.Sub(sent), 2*allowed) - t.lag) / lagSamples // one stall is not the rule
+	return sent.Add(allowed)
 }
 
 // beat is the origin of idle polls. Those of a whole process fall together, so that one

@@ -55,7 +55,7 @@ begin
         v_take := now();
     else
         v_take := least(v_take, (select due_at from @schema@.first_suspect(s.id) where p_suspect), (
-            select now() from @schema@.tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, name limit 1));
+            select now() from @schema@.tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, @schema@.seat_of(name) limit 1));
     end if;
     return least(v_next, case when v_take < s.opens_at then s.opens_at else v_take end);
 end $$;

@@ -1,18 +1,17 @@
 -- The tenants' lines. A due delivery whose time has come is lined up by giving it a rank, which moves
--- it from the index deliveries_due to deliveries_lined. Its tenant's row then has a head, before
--- which nothing is lined up. The functions that write need the subscription's lock.
+-- it from the index deliveries_due to deliveries_lined. Its tenant's row then has a head for that rank. Searches
+-- begin there, past the entries of finished deliveries. The functions that write need the subscription's lock.
 
 -- rank_of is the rank of a delivery that becomes due, or NULL if it is not lined up at once.
 create function @schema@.rank_of(priority smallint, due_at timestamptz, now timestamptz) returns smallint
 language sql immutable as $$ select case when due_at <= now then -priority end $$;
 
--- line_from lists a tenant's line from its head on.
-create function @schema@.line_from(p_subscription integer, p_tenant text, p_rank smallint, p_due_at timestamptz, p_id bigint)
-returns setof @schema@.deliveries
+-- line_from lists a tenant's deliveries of one rank, from a head on.
+create function @schema@.line_from(p_subscription integer, p_tenant text, head @schema@.place) returns setof @schema@.deliveries
 language sql stable as $$
     select * from @schema@.deliveries d
-    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank is not null
-      and (d.rank, d.due_at, d.message_id) >= (p_rank, p_due_at, p_id)
+    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank <= head.rank
+      and (d.rank, d.due_at, d.message_id) >= (head.rank, head.due_at, head.message_id)
     order by d.rank, d.due_at, d.message_id
 $$;
 
@@ -23,14 +22,21 @@ begin
     if p_lined is null then
         return;
     end if;
-    insert into @schema@.tenants (subscription_id, name, rank, due_at, message_id)
-    select p_subscription, h.*
+    insert into @schema@.tenants (subscription_id, name, rank, heads)
+    select p_subscription, lined.name, (lowered.heads[1]).rank, lowered.heads
     from (
-        select coalesce(tenant, '') as name, -coalesce(max(priority), 0) as rank, min(due_at) as due_at, min(id) as id
-        from unnest(p_lined) group by 1) h
-    left join lateral (select * from @schema@.tenants t where t.subscription_id = p_subscription and t.name = h.name offset 0) t on true
-    where ((t.rank, t.due_at, t.message_id) <= (h.rank, h.due_at, h.id)) is not true
-    on conflict (subscription_id, name) do update set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id;
+        select name, array_agg(head) as heads
+        from (
+            select coalesce(tenant, '') as name, row(-coalesce(priority, 0), min(due_at), min(id))::@schema@.place as head
+            from unnest(p_lined) group by 1, coalesce(priority, 0)) by_rank
+        group by name) lined
+    left join lateral (select heads from @schema@.tenants t where t.subscription_id = p_subscription and t.name = lined.name offset 0) t on true
+    cross join lateral (
+        select case when t.heads is null and cardinality(lined.heads) = 1 then lined.heads
+                    else array(select distinct on (h.rank) h from unnest(t.heads || lined.heads) h order by h.rank, h.due_at, h.message_id) end as heads
+        offset 0) lowered
+    where lowered.heads is distinct from t.heads
+    on conflict (subscription_id, name) do update set rank = excluded.rank, heads = excluded.heads;
 end $$;
 
 create function @schema@.line_up(p_subscription integer, p_ids bigint[]) returns void
@@ -79,20 +85,20 @@ declare
     v_now   timestamptz := clock_timestamp();
     v_count integer;
     v_ids   bigint[];
-    t       @schema@.tenants;
+    v_head  @schema@.place;
 begin
     if p_room = 0 then
         return 0;
     end if;
     v_first := @schema@.first_due(s);
-    select * into t from @schema@.tenants where subscription_id = s.id and name = '';
+    select h.* into v_head from @schema@.tenants t, unnest(t.heads) h where t.subscription_id = s.id and t.name = '' and h.rank = 0;
     select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
     from (
         (select rank, due_at, message_id from @schema@.deliveries d
          where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
          order by due_at, message_id limit p_room)
         union all
-        (select rank, due_at, message_id from @schema@.line_from(s.id, '', t.rank, t.due_at, t.message_id) where rank <= 0 limit p_room)
+        (select rank, due_at, message_id from @schema@.line_from(s.id, '', v_head) limit p_room)
         order by 2, 3
         limit p_room) oldest;
     perform @schema@.line_up(s.id, v_ids);
@@ -107,7 +113,7 @@ begin
         return false;
     end if;
     return exists (
-        select from @schema@.tenants t
-        cross join lateral (select from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where message_id + 0 <= p_upto limit 1) d
+        select from @schema@.tenants t cross join unnest(t.heads) h
+        cross join lateral (select from @schema@.line_from(s.id, t.name, h) where message_id + 0 <= p_upto limit 1) d
         where t.subscription_id = s.id and t.paused = p_paused);
 end $$;

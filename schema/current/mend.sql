@@ -26,23 +26,20 @@ begin
     return s;
 end $$;
 
--- admit_towards moves the cursor one page towards these messages, as a worker with no
--- room would, so that they get deliveries to change. It returns whether to call again.
-create function @schema@.admit_towards(p_subscription integer, p_ids bigint[]) returns boolean
+-- admit_page moves the cursor one page towards an id, as a worker with no room would, and returns
+-- whether it has moved. It needs the subscription's lock.
+create function @schema@.admit_page(s @schema@.subscriptions, p_id bigint) returns boolean
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
 declare
-    s     @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
-    v_id  bigint;
     v_log record;
 begin
     -- Fails unless the cursor belongs to this cluster.
     perform @schema@.load_subscription(s.id, s.serial, s.dead_blocks, false);
-    select max(id) filter (where not @schema@.admitted(s, id, xid)) into v_id from @schema@.messages where id = any (p_ids);
-    if v_id is null then
+    if p_id is null then
         return false;
     end if;
-    perform @schema@.check_sequence(@schema@.last_message_id(), greatest(s.last_id, v_id));
-    select * into v_log from @schema@.read_log(s, greatest(s.last_id, v_id), 2000);
+    perform @schema@.check_sequence(@schema@.last_message_id(), greatest(s.last_id, p_id));
+    select * into v_log from @schema@.read_log(s, greatest(s.last_id, p_id), 2000);
     if v_log.progress then
         perform @schema@.park(s.id, s.last_position, v_log.arrivals);
         s := v_log.moved;
@@ -50,6 +47,15 @@ begin
         perform @schema@.save_cursor(s);
     end if;
     return v_log.progress;
+end $$;
+
+-- admit_towards gives these messages deliveries to change. It returns whether to call again.
+create function @schema@.admit_towards(p_subscription integer, p_ids bigint[]) returns boolean
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
+declare
+    s @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
+begin
+    return @schema@.admit_page(s, (select max(id) filter (where not @schema@.admitted(s, id, xid)) from @schema@.messages where id = any (p_ids)));
 end $$;
 
 -- requeue revives dead letters. One that has kept its lane is still first in it. The

@@ -88,6 +88,6 @@ language sql immutable as $$
                 window in_lane as (partition by lane, case when lane = '' then ordinality end order by ordinality)
             ) by_head
         ) by_turn
-        order by case when n = head then row(-priority, turn, tenant) end, n
+        order by case when n = head then row(-priority, turn, @schema@.seat_of(tenant)) end, n
     ) sorted
 $$;

@@ -208,6 +208,12 @@ begin
     end if;
     p_serial := coalesce(p_serial, s.serial);
     p_dead_blocks := coalesce(p_dead_blocks, s.dead_blocks);
+    -- What has leapt has overtaken nothing of its own key, which another pattern could make untrue.
+    if s.ahead is not null and p_pattern <> s.pattern then
+        if @schema@.admit_page(s, (select max(leapt) from unnest(s.ahead) leapt)) then
+            return null;
+        end if;
+    end if;
     if (p_serial, p_dead_blocks) <> (s.serial, s.dead_blocks) then
         if not @schema@.vacate(s.id) then
             return null;

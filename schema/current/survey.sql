@@ -112,6 +112,7 @@ begin
                 select s.id from @schema@.subscriptions s
                 where s.id = judged.id and s.reshape is null
                   and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
+                  and s.ahead is not distinct from judged.ahead
                 for no key update skip locked) free);
         update @schema@.subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp() where id = any (v_free);
         -- Such a cursor would keep the next call from getting further, so it needs an exchange.

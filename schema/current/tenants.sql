@@ -68,7 +68,7 @@ begin
         return;
     end if;
     with reviewed as materialized (
-        select t.name, head.rank, head.due_at, head.message_id, t.running, t.started_at, t.opens_at,
+        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at,
                head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
         from (
             select name, sum(started)::integer as started, sum(ended)::integer as ended
@@ -77,15 +77,18 @@ begin
         cross join lateral @schema@.reckon(
             coalesce((select t from @schema@.tenants t where t.subscription_id = s.id and t.name = runs.name collate "C"), @schema@.tenant_row(s.id, runs.name)),
             s.in_force, s.counts_tenants, p_now, runs.started, runs.ended) t
-        left join lateral (select * from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) limit 1) head on true
+        left join lateral (
+            select d.rank, row(d.rank, d.due_at, d.message_id)::@schema@.place || t.heads[n + 1:] as heads
+            from generate_series(1, cardinality(t.heads)) n
+            cross join lateral (select * from @schema@.line_from(s.id, t.name, t.heads[n]) limit 1) d
+            limit 1) head on true
     ), deleted as (
         delete from @schema@.tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
     )
-    insert into @schema@.tenants (subscription_id, name, rank, due_at, message_id, running, started_at, opens_at)
-    select s.id, name, rank, due_at, message_id, running, started_at, opens_at from reviewed where not idle
+    insert into @schema@.tenants (subscription_id, name, rank, heads, running, started_at, opens_at)
+    select s.id, name, rank, heads, running, started_at, opens_at from reviewed where not idle
     on conflict (subscription_id, name) do update
-    set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id,
-        running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
+    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
 end $$;
 
 -- open_tenants reviews a page of those that have waited out their rates, and returns whether there are more.
@@ -132,13 +135,13 @@ begin
     perform @schema@.review_tenants(s, clock_timestamp(), v_names, null, null);
 end $$;
 
--- restore_tenants gives each line its head again, where a move has left the table behind.
+-- restore_tenants gives each line its heads again, where a move has left the table behind.
 create function @schema@.restore_tenants(s @schema@.subscriptions) returns void
 language plpgsql as $$
 begin
     if s.ranked then
         perform @schema@.note_lined(s.id, array(
-            select distinct on (coalesce(tenant, '')) @schema@.offer_of(d) from @schema@.deliveries d
+            select distinct on (coalesce(tenant, ''), rank) @schema@.offer_of(d) from @schema@.deliveries d
             where subscription_id = s.id and rank is not null
             order by coalesce(tenant, ''), rank, due_at, message_id));
         perform @schema@.recount_tenants(s);

@@ -1,15 +1,20 @@
 -- The choice of what runs next: the best rank, then its tenants in turn, then the oldest of each. A
 -- tenant that must wait is in no index that this reads, so neither it nor its backlog costs anything.
 --
--- Tenants take turns in the order of their names. For each rank that is being served, subscriptions.turns
--- has the name of the last. So a turn writes no tenant's row.
+-- Tenants take turns in a fixed circle. For each rank that is being served, subscriptions.turns has the
+-- name of the last. So a turn writes no tenant's row.
+
+-- seat_of is a tenant's place in the circle. If that were its name, a stream of new tenants with rising
+-- names would keep the turn from ever coming round.
+create function @schema@.seat_of(name text) returns bigint
+language sql immutable as $$ select hashtextextended(name, 0) $$;
 
 -- next_in_turn returns up to p_most tenants of the best rank, and the turns without the ranks that have none left.
 create function @schema@.next_in_turn(p_subscription integer, inout turns jsonb, p_most integer, out rank smallint, out tenants @schema@.tenants[])
 language plpgsql stable as $$
 #variable_conflict use_variable
 declare
-    v_last text;
+    v_last bigint;
 begin
     loop
         -- The search passes over no entries of the rank being served, most of which may be of deleted rows.
@@ -17,17 +22,17 @@ begin
         rank := coalesce((
             select t.rank from @schema@.tenants t
             where t.subscription_id = p_subscription and t.rank < coalesce(rank, 32767) and t.opens_at is null
-            order by t.rank, t.name limit 1), rank);
+            order by t.rank, @schema@.seat_of(t.name) limit 1), rank);
         exit when rank is null;
-        v_last := turns ->> rank::text;
+        v_last := @schema@.seat_of(turns ->> rank::text);
         tenants := array(
             (select t from @schema@.tenants t
-             where t.subscription_id = p_subscription and (t.rank, t.name) > (rank, v_last) and t.rank <= rank and t.opens_at is null
-             order by t.rank, t.name limit p_most)
+             where t.subscription_id = p_subscription and (t.rank, @schema@.seat_of(t.name)) > (rank, v_last) and t.rank <= rank and t.opens_at is null
+             order by t.rank, @schema@.seat_of(t.name) limit p_most)
             union all
             (select t from @schema@.tenants t
-             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and (t.name > v_last) is not true
-             order by t.rank, t.name limit p_most)
+             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and (@schema@.seat_of(t.name) > v_last) is not true
+             order by t.rank, @schema@.seat_of(t.name) limit p_most)
             limit p_most);
         exit when tenants <> '{}';
         turns := nullif(turns - rank::text, '{}');
@@ -97,7 +102,7 @@ begin
                     offset 0) a
                 cross join lateral (
                     select @schema@.offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
-                    from (select * from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where rank <= t.rank limit a.most + 1) d) d
+                    from (select * from @schema@.line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
                 order by d.n, t.ordinality) in_turn;
             v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
         end if;
@@ -118,6 +123,10 @@ begin
         end if;
         perform @schema@.review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
     end loop;
+    -- Otherwise a plain backlog that fills the room would be ranked to its end.
+    if v_turns ->> '0' = '' and not exists (select from @schema@.tenants where subscription_id = s.id) then
+        v_turns := null;
+    end if;
     if v_turns is distinct from s.turns then
         update @schema@.subscriptions set turns = v_turns where id = s.id;
     end if;

@@ -22,3 +22,6 @@ create type @schema@.reshaping as (
 );
 
 create type @schema@.entry as (message_id bigint, at timestamptz, kind text, attempt integer, who text, error text);
+
+-- A place in a tenant's line.
+create type @schema@.place as (rank smallint, due_at timestamptz, message_id bigint);

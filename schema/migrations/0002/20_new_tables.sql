@@ -26,20 +26,19 @@ create index listened_by_age on @schema@.listened (noted_at);
 create table @schema@.tenants (
     subscription_id integer not null,
     running         integer not null default 0,
-    -- Its head: nothing that it has lined up comes before this. NULL: it has nothing.
-    due_at          timestamptz,
-    message_id      bigint,
-    rank            smallint,
+    rank            smallint, -- that of the first head
     paused          boolean not null default false,
     started_at      timestamptz, -- see rates.sql
     -- NULL if it may start a run. Infinity if it is paused or has no place free.
     opens_at        timestamptz,
     name            text collate "C" not null,
+    -- For each rank that it has lined up, best first, a place before which it has nothing. NULL: none.
+    heads           @schema@.place[],
     limits          jsonb,
     primary key (subscription_id, name)
 ) with (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
 
-create index tenants_in_turn on @schema@.tenants (subscription_id, rank, name) where rank is not null and opens_at is null;
+create index tenants_in_turn on @schema@.tenants (subscription_id, rank, hashtextextended(name, 0)) where rank is not null and opens_at is null;
 create index tenants_opening on @schema@.tenants (subscription_id, opens_at) where opens_at < 'infinity';
 create index tenants_ruled on @schema@.tenants (subscription_id, name) where paused or limits is not null;
 

@@ -61,6 +61,33 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.admit_page(s @schema@.subscriptions, p_id bigint)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_log record;
+begin
+    -- Fails unless the cursor belongs to this cluster.
+    perform @schema@.load_subscription(s.id, s.serial, s.dead_blocks, false);
+    if p_id is null then
+        return false;
+    end if;
+    perform @schema@.check_sequence(@schema@.last_message_id(), greatest(s.last_id, p_id));
+    select * into v_log from @schema@.read_log(s, greatest(s.last_id, p_id), 2000);
+    if v_log.progress then
+        perform @schema@.park(s.id, s.last_position, v_log.arrivals);
+        s := v_log.moved;
+        s.last_position := s.last_position + cardinality(v_log.arrivals);
+        perform @schema@.save_cursor(s);
+    end if;
+    return v_log.progress;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.admit_towards(p_subscription integer, p_ids bigint[])
  RETURNS boolean
  LANGUAGE plpgsql
@@ -70,25 +97,9 @@ CREATE OR REPLACE FUNCTION @schema@.admit_towards(p_subscription integer, p_ids 
  SET jit TO 'off'
 AS $$
 declare
-    s     @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
-    v_id  bigint;
-    v_log record;
+    s @schema@.subscriptions := @schema@.lock_to_mend(p_subscription);
 begin
-    -- Fails unless the cursor belongs to this cluster.
-    perform @schema@.load_subscription(s.id, s.serial, s.dead_blocks, false);
-    select max(id) filter (where not @schema@.admitted(s, id, xid)) into v_id from @schema@.messages where id = any (p_ids);
-    if v_id is null then
-        return false;
-    end if;
-    perform @schema@.check_sequence(@schema@.last_message_id(), greatest(s.last_id, v_id));
-    select * into v_log from @schema@.read_log(s, greatest(s.last_id, v_id), 2000);
-    if v_log.progress then
-        perform @schema@.park(s.id, s.last_position, v_log.arrivals);
-        s := v_log.moved;
-        s.last_position := s.last_position + cardinality(v_log.arrivals);
-        perform @schema@.save_cursor(s);
-    end if;
-    return v_log.progress;
+    return @schema@.admit_page(s, (select max(id) filter (where not @schema@.admitted(s, id, xid)) from @schema@.messages where id = any (p_ids)));
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.admitted(s @schema@.subscriptions, id bigint, xid xid8)
@@ -369,6 +380,12 @@ begin
     end if;
     p_serial := coalesce(p_serial, s.serial);
     p_dead_blocks := coalesce(p_dead_blocks, s.dead_blocks);
+    -- What has leapt has overtaken nothing of its own lane, which the change could make untrue.
+    if s.ahead is not null and (p_serial <> s.serial or p_pattern <> s.pattern) then
+        if @schema@.admit_page(s, (select max(leapt) from unnest(s.ahead) leapt)) then
+            return null;
+        end if;
+    end if;
     if (p_serial, p_dead_blocks) <> (s.serial, s.dead_blocks) then
         if not @schema@.vacate(s.id) then
             return null;
@@ -1225,6 +1242,8 @@ CREATE OR REPLACE FUNCTION @schema@.gather(s @schema@.subscriptions, w @schema@.
 AS $$
 declare
     c_new_share constant integer := 8; -- as in claim
+    -- Starts wait while a page is read, and a limit does not make up for them afterwards.
+    c_small constant integer := least(p_page, 1000);
     -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
     v_ahead boolean := p_hidden or s.in_force is not null;
     v_room  integer := w.room;
@@ -1239,7 +1258,10 @@ begin
 
     v_short := @schema@.line_up_plain(s, v_room) < v_room;
     w.room := 0;
-    w.admit := case when v_ahead or v_short then greatest(p_page, w.admit) else (w.admit + c_new_share - 1) / c_new_share end;
+    w.admit := case
+        when v_ahead and s.in_force is null then greatest(p_page, w.admit)
+        when v_ahead or v_short then greatest(c_small, w.admit)
+        else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;
     if w.admit > 0 then
         more := (@schema@.admit(s, w, p_held, '{}', false)).more;
@@ -1319,8 +1341,8 @@ begin
         return false;
     end if;
     return exists (
-        select from @schema@.tenants t
-        cross join lateral (select from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where message_id + 0 <= p_upto limit 1) d
+        select from @schema@.tenants t cross join unnest(t.heads) h
+        cross join lateral (select from @schema@.line_from(s.id, t.name, h) where message_id + 0 <= p_upto limit 1) d
         where t.subscription_id = s.id and t.paused = p_paused);
 end $$;
 
@@ -1447,7 +1469,7 @@ AS $$
                 window in_lane as (partition by lane, case when lane = '' then ordinality end order by ordinality)
             ) by_head
         ) by_turn
-        order by case when n = head then row(-priority, turn, tenant) end, n
+        order by case when n = head then row(-priority, turn, @schema@.seat_of(tenant)) end, n
     ) sorted
 $$;
 
@@ -1833,14 +1855,14 @@ begin
     l.ids := l.ids - p_left;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.line_from(p_subscription integer, p_tenant text, p_rank smallint, p_due_at timestamp with time zone, p_id bigint)
+CREATE OR REPLACE FUNCTION @schema@.line_from(p_subscription integer, p_tenant text, head @schema@.place)
  RETURNS SETOF @schema@.deliveries
  LANGUAGE sql
  STABLE
 AS $$
     select * from @schema@.deliveries d
-    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank is not null
-      and (d.rank, d.due_at, d.message_id) >= (p_rank, p_due_at, p_id)
+    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank <= head.rank
+      and (d.rank, d.due_at, d.message_id) >= (head.rank, head.due_at, head.message_id)
     order by d.rank, d.due_at, d.message_id
 $$;
 
@@ -1893,20 +1915,20 @@ declare
     v_now   timestamptz := clock_timestamp();
     v_count integer;
     v_ids   bigint[];
-    t       @schema@.tenants;
+    v_head  @schema@.place;
 begin
     if p_room = 0 then
         return 0;
     end if;
     v_first := @schema@.first_due(s);
-    select * into t from @schema@.tenants where subscription_id = s.id and name = '';
+    select h.* into v_head from @schema@.tenants t, unnest(t.heads) h where t.subscription_id = s.id and t.name = '' and h.rank = 0;
     select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
     from (
         (select rank, due_at, message_id from @schema@.deliveries d
          where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
          order by due_at, message_id limit p_room)
         union all
-        (select rank, due_at, message_id from @schema@.line_from(s.id, '', t.rank, t.due_at, t.message_id) where rank <= 0 limit p_room)
+        (select rank, due_at, message_id from @schema@.line_from(s.id, '', v_head) limit p_room)
         order by 2, 3
         limit p_room) oldest;
     perform @schema@.line_up(s.id, v_ids);
@@ -2243,7 +2265,7 @@ begin
         v_take := now();
     else
         v_take := least(v_take, (select due_at from @schema@.first_suspect(s.id) where p_suspect), (
-            select now() from @schema@.tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, name limit 1));
+            select now() from @schema@.tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, @schema@.seat_of(name) limit 1));
     end if;
     return least(v_next, case when v_take < s.opens_at then s.opens_at else v_take end);
 end $$;
@@ -2255,7 +2277,7 @@ CREATE OR REPLACE FUNCTION @schema@.next_in_turn(p_subscription integer, INOUT t
 AS $$
 #variable_conflict use_variable
 declare
-    v_last text;
+    v_last bigint;
 begin
     loop
         -- The search passes over no entries of the rank being served, most of which may be of deleted rows.
@@ -2263,17 +2285,17 @@ begin
         rank := coalesce((
             select t.rank from @schema@.tenants t
             where t.subscription_id = p_subscription and t.rank < coalesce(rank, 32767) and t.opens_at is null
-            order by t.rank, t.name limit 1), rank);
+            order by t.rank, @schema@.seat_of(t.name) limit 1), rank);
         exit when rank is null;
-        v_last := turns ->> rank::text;
+        v_last := @schema@.seat_of(turns ->> rank::text);
         tenants := array(
             (select t from @schema@.tenants t
-             where t.subscription_id = p_subscription and (t.rank, t.name) > (rank, v_last) and t.rank <= rank and t.opens_at is null
-             order by t.rank, t.name limit p_most)
+             where t.subscription_id = p_subscription and (t.rank, @schema@.seat_of(t.name)) > (rank, v_last) and t.rank <= rank and t.opens_at is null
+             order by t.rank, @schema@.seat_of(t.name) limit p_most)
             union all
             (select t from @schema@.tenants t
-             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and (t.name > v_last) is not true
-             order by t.rank, t.name limit p_most)
+             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and (@schema@.seat_of(t.name) > v_last) is not true
+             order by t.rank, @schema@.seat_of(t.name) limit p_most)
             limit p_most);
         exit when tenants <> '{}';
         turns := nullif(turns - rank::text, '{}');
@@ -2363,14 +2385,21 @@ begin
     if p_lined is null then
         return;
     end if;
-    insert into @schema@.tenants (subscription_id, name, rank, due_at, message_id)
-    select p_subscription, h.*
+    insert into @schema@.tenants (subscription_id, name, rank, heads)
+    select p_subscription, lined.name, (lowered.heads[1]).rank, lowered.heads
     from (
-        select coalesce(tenant, '') as name, -coalesce(max(priority), 0) as rank, min(due_at) as due_at, min(id) as id
-        from unnest(p_lined) group by 1) h
-    left join lateral (select * from @schema@.tenants t where t.subscription_id = p_subscription and t.name = h.name offset 0) t on true
-    where ((t.rank, t.due_at, t.message_id) <= (h.rank, h.due_at, h.id)) is not true
-    on conflict (subscription_id, name) do update set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id;
+        select name, array_agg(head) as heads
+        from (
+            select coalesce(tenant, '') as name, row(-coalesce(priority, 0), min(due_at), min(id))::@schema@.place as head
+            from unnest(p_lined) group by 1, coalesce(priority, 0)) by_rank
+        group by name) lined
+    left join lateral (select heads from @schema@.tenants t where t.subscription_id = p_subscription and t.name = lined.name offset 0) t on true
+    cross join lateral (
+        select case when t.heads is null and cardinality(lined.heads) = 1 then lined.heads
+                    else array(select distinct on (h.rank) h from unnest(t.heads || lined.heads) h order by h.rank, h.due_at, h.message_id) end as heads
+        offset 0) lowered
+    where lowered.heads is distinct from t.heads
+    on conflict (subscription_id, name) do update set rank = excluded.rank, heads = excluded.heads;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.offer_of(d @schema@.deliveries)
@@ -3177,7 +3206,7 @@ AS $$
 begin
     if s.ranked then
         perform @schema@.note_lined(s.id, array(
-            select distinct on (coalesce(tenant, '')) @schema@.offer_of(d) from @schema@.deliveries d
+            select distinct on (coalesce(tenant, ''), rank) @schema@.offer_of(d) from @schema@.deliveries d
             where subscription_id = s.id and rank is not null
             order by coalesce(tenant, ''), rank, due_at, message_id));
         perform @schema@.recount_tenants(s);
@@ -3224,7 +3253,7 @@ begin
         return;
     end if;
     with reviewed as materialized (
-        select t.name, head.rank, head.due_at, head.message_id, t.running, t.started_at, t.opens_at,
+        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at,
                head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
         from (
             select name, sum(started)::integer as started, sum(ended)::integer as ended
@@ -3233,15 +3262,18 @@ begin
         cross join lateral @schema@.reckon(
             coalesce((select t from @schema@.tenants t where t.subscription_id = s.id and t.name = runs.name collate "C"), @schema@.tenant_row(s.id, runs.name)),
             s.in_force, s.counts_tenants, p_now, runs.started, runs.ended) t
-        left join lateral (select * from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) limit 1) head on true
+        left join lateral (
+            select d.rank, row(d.rank, d.due_at, d.message_id)::@schema@.place || t.heads[n + 1:] as heads
+            from generate_series(1, cardinality(t.heads)) n
+            cross join lateral (select * from @schema@.line_from(s.id, t.name, t.heads[n]) limit 1) d
+            limit 1) head on true
     ), deleted as (
         delete from @schema@.tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
     )
-    insert into @schema@.tenants (subscription_id, name, rank, due_at, message_id, running, started_at, opens_at)
-    select s.id, name, rank, due_at, message_id, running, started_at, opens_at from reviewed where not idle
+    insert into @schema@.tenants (subscription_id, name, rank, heads, running, started_at, opens_at)
+    select s.id, name, rank, heads, running, started_at, opens_at from reviewed where not idle
     on conflict (subscription_id, name) do update
-    set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id,
-        running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
+    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone)
@@ -3361,6 +3393,12 @@ begin
     where id = s.id;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.seat_of(name text)
+ RETURNS bigint
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select hashtextextended(name, 0) $$;
+
 CREATE OR REPLACE FUNCTION @schema@.serve(s @schema@.subscriptions, INOUT w @schema@.request, p_mine @schema@.leases, p_marked bigint[], p_hidden boolean, p_page integer, p_held text[], OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[], OUT more boolean, OUT behind boolean, OUT start_by timestamp with time zone)
  RETURNS record
  LANGUAGE plpgsql
@@ -3394,9 +3432,9 @@ begin
         s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
         update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
     end if;
-    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), (
-        select min(@schema@.slack_us(@schema@.tenant_limits(s.in_force, name, (@schema@.tenant_row(s.id, name)).limits) -> 'tenant_rate'))
-        from (select distinct unnest(v_taken.tenants)) taken (name))));
+    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), @schema@.slack_us(s.in_force -> 'tenant_rate'), (
+        select min(@schema@.slack_us(limits -> 'tenant_rate')) from @schema@.tenants
+        where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.set_paused(p_subscription integer, p_paused boolean)
@@ -3597,6 +3635,7 @@ begin
                 select s.id from @schema@.subscriptions s
                 where s.id = judged.id and s.reshape is null
                   and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
+                  and s.ahead is not distinct from judged.ahead
                 for no key update skip locked) free);
         update @schema@.subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp() where id = any (v_free);
         -- Such a cursor would keep the next call from getting further, so it needs an exchange.
@@ -3808,7 +3847,7 @@ begin
                     offset 0) a
                 cross join lateral (
                     select @schema@.offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
-                    from (select * from @schema@.line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where rank <= t.rank limit a.most + 1) d) d
+                    from (select * from @schema@.line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
                 order by d.n, t.ordinality) in_turn;
             v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
         end if;
@@ -3829,6 +3868,10 @@ begin
         end if;
         perform @schema@.review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
     end loop;
+    -- Otherwise a plain backlog that fills the room would be ranked to its end.
+    if v_turns ->> '0' = '' and not exists (select from @schema@.tenants where subscription_id = s.id) then
+        v_turns := null;
+    end if;
     if v_turns is distinct from s.turns then
         update @schema@.subscriptions set turns = v_turns where id = s.id;
     end if;

@@ -1,0 +1,140 @@
+package store_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/internal/wire"
+)
+
+// loneWorker acks all that it holds in each exchange.
+type loneWorker struct {
+	*testdb.DB
+	t     *testing.T
+	store *store.Store
+	sub   store.Subscription
+	x     store.Exchange
+}
+
+func newLoneWorker(t *testing.T) *loneWorker {
+	t.Helper()
+	st, err := store.New("")
+	require.NoError(t, err)
+	w := &loneWorker{
+		DB: testdb.New(t), t: t, store: st, sub: store.Subscription{Group: "g", Pattern: "t", DeadBlocks: true},
+		x: store.Exchange{Lease: 1, Claim: 1, LeaseTime: time.Hour, Ahead: 5000, Demand: wire.Demand{Bytes: 1 << 20, Run: 1, Slots: 1000}},
+	}
+	_, err = st.Subscribe(t.Context(), w.Pool, &w.sub, false)
+	require.NoError(t, err)
+	return w
+}
+
+func (w *loneWorker) take(room int) []int64 {
+	w.t.Helper()
+	x := &w.x
+	x.Claim, x.Room, x.Admit, x.Holding = x.Claim+1, room, room, false
+	reply, err := w.store.Exchange(w.t.Context(), w.Pool, &w.sub, x)
+	require.NoError(w.t, err)
+	require.False(w.t, reply.Lost)
+	x.Known, x.Acks = x.Claim, nil
+	for _, c := range reply.Claimed {
+		x.Acks = append(x.Acks, c.ID)
+	}
+	if x.Acks == nil {
+		x.Known = 0 // the lease has ended
+	}
+	return x.Acks
+}
+
+func (w *loneWorker) takeAll() (ids []int64) {
+	for next := w.take(1); next != nil; next = w.take(1) {
+		ids = append(ids, next...)
+	}
+	return ids
+}
+
+func TestAnIdlePollMovesNoCursorPastWhatHasJustLeapt(t *testing.T) {
+	t.Parallel()
+	w := newLoneWorker(t)
+	// The poll calls this between its judgement and its update.
+	w.Exec(`create or replace function outbox.check_writable() returns void language sql as $$ select pg_advisory_xact_lock_shared(1) $$`)
+	late, gate := w.Begin(), w.Begin()
+	_, err := late.Exec(t.Context(), "select outbox.publish('t', '', tenant => 'a')")
+	require.NoError(t, err)
+	_, err = gate.Exec(t.Context(), "select pg_advisory_xact_lock(1)")
+	require.NoError(t, err)
+	polled := make(chan error, 1)
+	go func() {
+		_, err := w.store.Survey(t.Context(), w.Pool, []int32{w.sub.ID})
+		polled <- err
+	}()
+	w.Await("select exists (select from pg_stat_activity where datname = current_database() and wait_event = 'advisory')")
+	require.NoError(t, late.Commit(t.Context()))
+	require.Empty(t, w.take(0))
+	require.NoError(t, gate.Rollback(t.Context()))
+	require.NoError(t, testdb.Receive(t, polled))
+	assert.Equal(t, []int64{1}, w.takeAll())
+}
+
+func TestAWiderPatternBringsNothingOlderThanWhatHasLeapt(t *testing.T) {
+	t.Parallel()
+	w := newLoneWorker(t)
+	w.Exec("select outbox.publish('t', ''), outbox.publish('u', '', 'k'), outbox.publish('t', '', 'k', priority => 1)")
+	require.Empty(t, w.take(0))
+	w.Await("select outbox.change_page(1, null, '*', null, null) is not null")
+	w.sub.Pattern = "*"
+	assert.Equal(t, []int64{3, 1}, w.takeAll())
+}
+
+func TestAReplayRunsAgainWhatHadLeapt(t *testing.T) {
+	t.Parallel()
+	w := newLoneWorker(t)
+	marks{}.publish(w.DB, "", 1)
+	marks{priority: 1}.publish(w.DB, "", 1)
+	require.Empty(t, w.take(0))
+	w.Await("select outbox.rewind_page(1, 1, null, null) is not null")
+	assert.Equal(t, []int64{2, 1}, w.takeAll())
+}
+
+func TestAJobThatHasLeaptCanBeCancelled(t *testing.T) {
+	t.Parallel()
+	w := newLoneWorker(t)
+	w.sub = store.Subscription{Group: store.JobGroup, Pattern: "$job/q/*", DeadBlocks: true}
+	_, err := w.store.Subscribe(t.Context(), w.Pool, &w.sub, false)
+	require.NoError(t, err)
+	w.Exec("select outbox.enqueue('$job/q/j', '1'), outbox.enqueue('$job/q/j', '2', uuid => 'urgent', priority => 1)")
+	require.Empty(t, w.take(0))
+	w.Exec("select outbox.cancel('$job/q/j', 'urgent')")
+	assert.Equal(t, []int64{1}, w.takeAll())
+}
+
+func TestAPlainBacklogIsNotRankedForLongAfterAnUrgentMessage(t *testing.T) {
+	t.Parallel()
+	w := newLoneWorker(t)
+	marks{}.publish(w.DB, "", 5000)
+	urgent := marks{priority: 1}.publish(w.DB, "", 1)
+	require.Equal(t, urgent[0], w.take(100)[0])
+	for range 20 {
+		require.Len(t, w.take(100), 100)
+	}
+	assert.Zero(t, testdb.Value[int](w.DB, "select count(*) from outbox.deliveries where state <> 'leased'"))
+}
+
+func TestNewTenantsWithRisingNamesStarveNoOther(t *testing.T) {
+	t.Parallel()
+	w := newLoneWorker(t)
+	waiting := marks{tenant: "a"}.publish(w.DB, "", 5)
+	var ran []int64
+	for i := range 60 {
+		marks{tenant: fmt.Sprintf("t%04d", i)}.publish(w.DB, "", 1)
+		ran = append(ran, w.take(1)...)
+	}
+	assert.True(t, slices.Contains(ran, waiting[4]))
+}
