@@ -167,7 +167,8 @@ begin
         suspicions := v_claimed.suspicions;
         v_lanes := v_lanes || v_claimed.lanes;
         if w.admit > 0 then
-            v_new := @schema@.admit(s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes, v_spilled);
+            v_new := @schema@.admit(
+                s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes || case when w.run = 1 then v_lanes end, v_spilled);
             w := v_new.w;
             ids := ids || v_new.ids;
             v_lanes := v_lanes || v_new.lanes;
