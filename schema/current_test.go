@@ -70,6 +70,14 @@ func TestReleasedEntryPointsKeepTheirShape(t *testing.T) {
 	assert.Subset(t, now, testdb.Column[string](testdb.Empty(t).MigrateTo(1), shapes))
 }
 
+// A statement that has waited for the migration's locks runs the new body with the old language.
+func TestReleasedFunctionsKeepTheirLanguage(t *testing.T) {
+	t.Parallel()
+	db := testdb.Empty(t).MigrateTo(1)
+	db.Exec(`create table released as select oid as function, prolang as language from pg_proc where pronamespace = 'outbox'::regnamespace`)
+	assert.Empty(t, testdb.Column[string](db.Migrate(), `select oid::regprocedure::text from pg_proc, released where oid = function and prolang <> language`))
+}
+
 // generate writes the statements that turn the released functions into the current ones.
 func generate(t *testing.T) {
 	require.Less(t, len(frozen), store.Version, "the last migration is released: raise store.Version, and add a directory for it")

@@ -24,9 +24,10 @@ end $$;
 
 -- The idle poll of version 1: the subscriptions that have nothing to admit.
 create function @schema@.caught_up(p_subscriptions integer[]) returns table (id integer, wait_us bigint)
-language sql as $$
-    select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
-$$;
+language plpgsql as $$
+begin
+    return query select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more;
+end $$;
 
 -- The command of version 1 takes NULL to mean that nothing has changed, so these three do all
 -- the pages in its one transaction.
@@ -69,11 +70,20 @@ begin
 end $$;
 
 create function @schema@.requeue(p_subscription integer, p_ids bigint[]) returns bigint
-language sql as $$ select @schema@.requeue($1, $2, null) $$;
+language plpgsql as $$
+begin
+    return @schema@.requeue(p_subscription, p_ids, null);
+end $$;
 
 create function @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean) returns bigint
-language sql as $$ select @schema@.discard($1, $2, $3, null) $$;
+language plpgsql as $$
+begin
+    return @schema@.discard(p_subscription, p_ids, p_only_dead, null);
+end $$;
 
 -- A unique enqueue of version 1 that has waited for the migration's locks goes on with its old body, which calls this.
 create function @schema@.unfinished_job(p_message bigint) returns text
-language sql stable as $$ select uuid from @schema@.job_standing($1) where state <> 'dead' and not stopping $$;
+language plpgsql stable as $$
+begin
+    return (select uuid from @schema@.job_standing(p_message) where state <> 'dead' and not stopping);
+end $$;

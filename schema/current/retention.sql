@@ -110,7 +110,10 @@ end $$;
 
 -- sweep_messages is a batch of a cleanup that keeps its own place.
 create function @schema@.sweep_messages(w @schema@.sweep, p_after bigint, out deleted bigint, out resume bigint)
-language sql as $$ select deleted, resume from @schema@.sweep_page(w, p_after) $$;
+language plpgsql as $$
+begin
+    select p.deleted, p.resume into deleted, resume from @schema@.sweep_page(w, p_after) p;
+end $$;
 
 -- sweep_inbox deletes the oldest inbox records from p_from on. Resuming there spares each
 -- batch the index entries of those before it.

@@ -77,7 +77,10 @@ create function @schema@.subscribe(
     p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_from_newest boolean,
     out subscription_id integer, out created boolean
 )
-language sql as $$ select * from @schema@.open_subscription(p_group, p_pattern, p_serial, p_dead_blocks, p_from_newest, true) $$;
+language plpgsql as $$
+begin
+    select * into subscription_id, created from @schema@.open_subscription(p_group, p_pattern, p_serial, p_dead_blocks, p_from_newest, true);
+end $$;
 
 -- is_current is false for a cursor that must be adopted after a move.
 create function @schema@.is_current(s @schema@.subscriptions, epoch integer) returns boolean

@@ -357,10 +357,11 @@ end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.caught_up(p_subscriptions integer[])
  RETURNS TABLE(id integer, wait_us bigint)
- LANGUAGE sql
+ LANGUAGE plpgsql
 AS $$
-    select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
-$$;
+begin
+    return query select u.* from @schema@.survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more;
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.change_page(p_subscription integer, p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean)
  RETURNS boolean
@@ -380,8 +381,8 @@ begin
     end if;
     p_serial := coalesce(p_serial, s.serial);
     p_dead_blocks := coalesce(p_dead_blocks, s.dead_blocks);
-    -- What has leapt has overtaken nothing of its own lane, which the change could make untrue.
-    if s.ahead is not null and (p_serial <> s.serial or p_pattern <> s.pattern) then
+    -- What has leapt has overtaken nothing of its own key, which another pattern could make untrue.
+    if s.ahead is not null and p_pattern <> s.pattern then
         if @schema@.admit_page(s, (select max(leapt) from unnest(s.ahead) leapt)) then
             return null;
         end if;
@@ -604,8 +605,11 @@ end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean)
  RETURNS bigint
- LANGUAGE sql
-AS $$ select @schema@.discard($1, $2, $3, null) $$;
+ LANGUAGE plpgsql
+AS $$
+begin
+    return @schema@.discard(p_subscription, p_ids, p_only_dead, null);
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean, p_by text)
  RETURNS bigint
@@ -949,7 +953,8 @@ begin
         suspicions := v_claimed.suspicions;
         v_lanes := v_lanes || v_claimed.lanes;
         if w.admit > 0 then
-            v_new := @schema@.admit(s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes, v_spilled);
+            v_new := @schema@.admit(
+                s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes || case when w.run = 1 then v_lanes end, v_spilled);
             w := v_new.w;
             ids := ids || v_new.ids;
             v_lanes := v_lanes || v_new.lanes;
@@ -3096,8 +3101,11 @@ end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.requeue(p_subscription integer, p_ids bigint[])
  RETURNS bigint
- LANGUAGE sql
-AS $$ select @schema@.requeue($1, $2, null) $$;
+ LANGUAGE plpgsql
+AS $$
+begin
+    return @schema@.requeue(p_subscription, p_ids, null);
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.requeue(p_subscription integer, p_ids bigint[], p_by text)
  RETURNS bigint
@@ -3568,8 +3576,11 @@ $$;
 
 CREATE OR REPLACE FUNCTION @schema@.subscribe(p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_from_newest boolean, OUT subscription_id integer, OUT created boolean)
  RETURNS record
- LANGUAGE sql
-AS $$ select * from @schema@.open_subscription(p_group, p_pattern, p_serial, p_dead_blocks, p_from_newest, true) $$;
+ LANGUAGE plpgsql
+AS $$
+begin
+    select * into subscription_id, created from @schema@.open_subscription(p_group, p_pattern, p_serial, p_dead_blocks, p_from_newest, true);
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.subscribe_temporary(p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_lifetime interval, p_after bigint, OUT subscription_id integer, OUT after_id bigint)
  RETURNS record
@@ -3650,8 +3661,11 @@ end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.sweep_messages(w @schema@.sweep, p_after bigint, OUT deleted bigint, OUT resume bigint)
  RETURNS record
- LANGUAGE sql
-AS $$ select deleted, resume from @schema@.sweep_page(w, p_after) $$;
+ LANGUAGE plpgsql
+AS $$
+begin
+    select p.deleted, p.resume into deleted, resume from @schema@.sweep_page(w, p_after) p;
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.sweep_page(w @schema@.sweep, p_after bigint, OUT deleted bigint, OUT kept bigint, OUT judged bigint, OUT resume bigint)
  RETURNS record
@@ -4160,9 +4174,12 @@ end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.unfinished_job(p_message bigint)
  RETURNS text
- LANGUAGE sql
+ LANGUAGE plpgsql
  STABLE
-AS $$ select uuid from @schema@.job_standing($1) where state <> 'dead' and not stopping $$;
+AS $$
+begin
+    return (select uuid from @schema@.job_standing(p_message) where state <> 'dead' and not stopping);
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.unsubscribe(p_subscription integer)
  RETURNS boolean

@@ -79,6 +79,17 @@ CREATE TYPE outbox.entry AS (
 
 
 --
+-- Name: place; Type: TYPE; Schema: outbox; Owner: -
+--
+
+CREATE TYPE outbox.place AS (
+	rank smallint,
+	due_at timestamp with time zone,
+	message_id bigint
+);
+
+
+--
 -- Name: request; Type: TYPE; Schema: outbox; Owner: -
 --
 
@@ -225,6 +236,37 @@ end $$;
 
 
 --
+-- Name: admit_page(outbox.subscriptions, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.admit_page(s outbox.subscriptions, p_id bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    v_log record;
+begin
+    -- Fails unless the cursor belongs to this cluster.
+    perform "outbox".load_subscription(s.id, s.serial, s.dead_blocks, false);
+    if p_id is null then
+        return false;
+    end if;
+    perform "outbox".check_sequence("outbox".last_message_id(), greatest(s.last_id, p_id));
+    select * into v_log from "outbox".read_log(s, greatest(s.last_id, p_id), 2000);
+    if v_log.progress then
+        perform "outbox".park(s.id, s.last_position, v_log.arrivals);
+        s := v_log.moved;
+        s.last_position := s.last_position + cardinality(v_log.arrivals);
+        perform "outbox".save_cursor(s);
+    end if;
+    return v_log.progress;
+end $$;
+
+
+--
 -- Name: admit_towards(integer, bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -236,25 +278,9 @@ CREATE FUNCTION outbox.admit_towards(p_subscription integer, p_ids bigint[]) RET
     SET jit TO 'off'
     AS $$
 declare
-    s     "outbox".subscriptions := "outbox".lock_to_mend(p_subscription);
-    v_id  bigint;
-    v_log record;
+    s "outbox".subscriptions := "outbox".lock_to_mend(p_subscription);
 begin
-    -- Fails unless the cursor belongs to this cluster.
-    perform "outbox".load_subscription(s.id, s.serial, s.dead_blocks, false);
-    select max(id) filter (where not "outbox".admitted(s, id, xid)) into v_id from "outbox".messages where id = any (p_ids);
-    if v_id is null then
-        return false;
-    end if;
-    perform "outbox".check_sequence("outbox".last_message_id(), greatest(s.last_id, v_id));
-    select * into v_log from "outbox".read_log(s, greatest(s.last_id, v_id), 2000);
-    if v_log.progress then
-        perform "outbox".park(s.id, s.last_position, v_log.arrivals);
-        s := v_log.moved;
-        s.last_position := s.last_position + cardinality(v_log.arrivals);
-        perform "outbox".save_cursor(s);
-    end if;
-    return v_log.progress;
+    return "outbox".admit_page(s, (select max(id) filter (where not "outbox".admitted(s, id, xid)) from "outbox".messages where id = any (p_ids)));
 end $$;
 
 
@@ -621,10 +647,11 @@ end $$;
 --
 
 CREATE FUNCTION outbox.caught_up(p_subscriptions integer[]) RETURNS TABLE(id integer, wait_us bigint)
-    LANGUAGE sql
+    LANGUAGE plpgsql
     AS $$
-    select u.* from "outbox".survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more
-$$;
+begin
+    return query select u.* from "outbox".survey(p_subscriptions) s, unnest(s.ids, s.waits_us) u where not s.more;
+end $$;
 
 
 --
@@ -648,6 +675,12 @@ begin
     end if;
     p_serial := coalesce(p_serial, s.serial);
     p_dead_blocks := coalesce(p_dead_blocks, s.dead_blocks);
+    -- What has leapt has overtaken nothing of its own key, which another pattern could make untrue.
+    if s.ahead is not null and p_pattern <> s.pattern then
+        if "outbox".admit_page(s, (select max(leapt) from unnest(s.ahead) leapt)) then
+            return null;
+        end if;
+    end if;
     if (p_serial, p_dead_blocks) <> (s.serial, s.dead_blocks) then
         if not "outbox".vacate(s.id) then
             return null;
@@ -966,8 +999,11 @@ end $$;
 --
 
 CREATE FUNCTION outbox.discard(p_subscription integer, p_ids bigint[], p_only_dead boolean) RETURNS bigint
-    LANGUAGE sql
-    AS $_$ select "outbox".discard($1, $2, $3, null) $_$;
+    LANGUAGE plpgsql
+    AS $$
+begin
+    return "outbox".discard(p_subscription, p_ids, p_only_dead, null);
+end $$;
 
 
 --
@@ -1346,7 +1382,8 @@ begin
         suspicions := v_claimed.suspicions;
         v_lanes := v_lanes || v_claimed.lanes;
         if w.admit > 0 then
-            v_new := "outbox".admit(s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes, v_spilled);
+            v_new := "outbox".admit(
+                s, w, v_theirs || p_lanes || v_lanes, v_theirs || p_full_lanes || case when w.run = 1 then v_lanes end, v_spilled);
             w := v_new.w;
             ids := ids || v_new.ids;
             v_lanes := v_lanes || v_new.lanes;
@@ -1761,6 +1798,8 @@ CREATE FUNCTION outbox.gather(s outbox.subscriptions, w outbox.request, p_marked
     AS $$
 declare
     c_new_share constant integer := 8; -- as in claim
+    -- Starts wait while a page is read, and a limit does not make up for them afterwards.
+    c_small constant integer := least(p_page, 1000);
     -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
     v_ahead boolean := p_hidden or s.in_force is not null;
     v_room  integer := w.room;
@@ -1775,7 +1814,10 @@ begin
 
     v_short := "outbox".line_up_plain(s, v_room) < v_room;
     w.room := 0;
-    w.admit := case when v_ahead or v_short then greatest(p_page, w.admit) else (w.admit + c_new_share - 1) / c_new_share end;
+    w.admit := case
+        when v_ahead and s.in_force is null then greatest(p_page, w.admit)
+        when v_ahead or v_short then greatest(c_small, w.admit)
+        else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;
     if w.admit > 0 then
         more := ("outbox".admit(s, w, p_held, '{}', false)).more;
@@ -1862,8 +1904,8 @@ begin
         return false;
     end if;
     return exists (
-        select from "outbox".tenants t
-        cross join lateral (select from "outbox".line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where message_id + 0 <= p_upto limit 1) d
+        select from "outbox".tenants t cross join unnest(t.heads) h
+        cross join lateral (select from "outbox".line_from(s.id, t.name, h) where message_id + 0 <= p_upto limit 1) d
         where t.subscription_id = s.id and t.paused = p_paused);
 end $$;
 
@@ -2052,7 +2094,7 @@ CREATE FUNCTION outbox.in_rank_order(INOUT offers outbox.arrival[], INOUT positi
                 window in_lane as (partition by lane, case when lane = '' then ordinality end order by ordinality)
             ) by_head
         ) by_turn
-        order by case when n = head then row(-priority, turn, tenant) end, n
+        order by case when n = head then row(-priority, turn, "outbox".seat_of(tenant)) end, n
     ) sorted
 $$;
 
@@ -2569,15 +2611,15 @@ $$;
 
 
 --
--- Name: line_from(integer, text, smallint, timestamp with time zone, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: line_from(integer, text, outbox.place); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.line_from(p_subscription integer, p_tenant text, p_rank smallint, p_due_at timestamp with time zone, p_id bigint) RETURNS SETOF outbox.deliveries
+CREATE FUNCTION outbox.line_from(p_subscription integer, p_tenant text, head outbox.place) RETURNS SETOF outbox.deliveries
     LANGUAGE sql STABLE
     AS $$
     select * from "outbox".deliveries d
-    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank is not null
-      and (d.rank, d.due_at, d.message_id) >= (p_rank, p_due_at, p_id)
+    where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank <= head.rank
+      and (d.rank, d.due_at, d.message_id) >= (head.rank, head.due_at, head.message_id)
     order by d.rank, d.due_at, d.message_id
 $$;
 
@@ -2642,20 +2684,20 @@ declare
     v_now   timestamptz := clock_timestamp();
     v_count integer;
     v_ids   bigint[];
-    t       "outbox".tenants;
+    v_head  "outbox".place;
 begin
     if p_room = 0 then
         return 0;
     end if;
     v_first := "outbox".first_due(s);
-    select * into t from "outbox".tenants where subscription_id = s.id and name = '';
+    select h.* into v_head from "outbox".tenants t, unnest(t.heads) h where t.subscription_id = s.id and t.name = '' and h.rank = 0;
     select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
     from (
         (select rank, due_at, message_id from "outbox".deliveries d
          where subscription_id = s.id and "outbox".in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
          order by due_at, message_id limit p_room)
         union all
-        (select rank, due_at, message_id from "outbox".line_from(s.id, '', t.rank, t.due_at, t.message_id) where rank <= 0 limit p_room)
+        (select rank, due_at, message_id from "outbox".line_from(s.id, '', v_head) limit p_room)
         order by 2, 3
         limit p_room) oldest;
     perform "outbox".line_up(s.id, v_ids);
@@ -3073,7 +3115,7 @@ begin
         v_take := now();
     else
         v_take := least(v_take, (select due_at from "outbox".first_suspect(s.id) where p_suspect), (
-            select now() from "outbox".tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, name limit 1));
+            select now() from "outbox".tenants where subscription_id = s.id and rank is not null and opens_at is null order by rank, "outbox".seat_of(name) limit 1));
     end if;
     return least(v_next, case when v_take < s.opens_at then s.opens_at else v_take end);
 end $$;
@@ -3086,13 +3128,12 @@ end $$;
 CREATE TABLE outbox.tenants (
     subscription_id integer NOT NULL,
     running integer DEFAULT 0 NOT NULL,
-    due_at timestamp with time zone,
-    message_id bigint,
     rank smallint,
     paused boolean DEFAULT false NOT NULL,
     started_at timestamp with time zone,
     opens_at timestamp with time zone,
     name text NOT NULL COLLATE pg_catalog."C",
+    heads outbox.place[],
     limits jsonb
 )
 WITH (fillfactor='70', autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='1000');
@@ -3107,7 +3148,7 @@ CREATE FUNCTION outbox.next_in_turn(p_subscription integer, INOUT turns jsonb, p
     AS $$
 #variable_conflict use_variable
 declare
-    v_last text;
+    v_last bigint;
 begin
     loop
         -- The search passes over no entries of the rank being served, most of which may be of deleted rows.
@@ -3115,17 +3156,17 @@ begin
         rank := coalesce((
             select t.rank from "outbox".tenants t
             where t.subscription_id = p_subscription and t.rank < coalesce(rank, 32767) and t.opens_at is null
-            order by t.rank, t.name limit 1), rank);
+            order by t.rank, "outbox".seat_of(t.name) limit 1), rank);
         exit when rank is null;
-        v_last := turns ->> rank::text;
+        v_last := "outbox".seat_of(turns ->> rank::text);
         tenants := array(
             (select t from "outbox".tenants t
-             where t.subscription_id = p_subscription and (t.rank, t.name) > (rank, v_last) and t.rank <= rank and t.opens_at is null
-             order by t.rank, t.name limit p_most)
+             where t.subscription_id = p_subscription and (t.rank, "outbox".seat_of(t.name)) > (rank, v_last) and t.rank <= rank and t.opens_at is null
+             order by t.rank, "outbox".seat_of(t.name) limit p_most)
             union all
             (select t from "outbox".tenants t
-             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and (t.name > v_last) is not true
-             order by t.rank, t.name limit p_most)
+             where t.subscription_id = p_subscription and t.rank >= rank and t.rank <= rank and t.opens_at is null and ("outbox".seat_of(t.name) > v_last) is not true
+             order by t.rank, "outbox".seat_of(t.name) limit p_most)
             limit p_most);
         exit when tenants <> '{}';
         turns := nullif(turns - rank::text, '{}');
@@ -3234,14 +3275,21 @@ begin
     if p_lined is null then
         return;
     end if;
-    insert into "outbox".tenants (subscription_id, name, rank, due_at, message_id)
-    select p_subscription, h.*
+    insert into "outbox".tenants (subscription_id, name, rank, heads)
+    select p_subscription, lined.name, (lowered.heads[1]).rank, lowered.heads
     from (
-        select coalesce(tenant, '') as name, -coalesce(max(priority), 0) as rank, min(due_at) as due_at, min(id) as id
-        from unnest(p_lined) group by 1) h
-    left join lateral (select * from "outbox".tenants t where t.subscription_id = p_subscription and t.name = h.name offset 0) t on true
-    where ((t.rank, t.due_at, t.message_id) <= (h.rank, h.due_at, h.id)) is not true
-    on conflict (subscription_id, name) do update set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id;
+        select name, array_agg(head) as heads
+        from (
+            select coalesce(tenant, '') as name, row(-coalesce(priority, 0), min(due_at), min(id))::"outbox".place as head
+            from unnest(p_lined) group by 1, coalesce(priority, 0)) by_rank
+        group by name) lined
+    left join lateral (select heads from "outbox".tenants t where t.subscription_id = p_subscription and t.name = lined.name offset 0) t on true
+    cross join lateral (
+        select case when t.heads is null and cardinality(lined.heads) = 1 then lined.heads
+                    else array(select distinct on (h.rank) h from unnest(t.heads || lined.heads) h order by h.rank, h.due_at, h.message_id) end as heads
+        offset 0) lowered
+    where lowered.heads is distinct from t.heads
+    on conflict (subscription_id, name) do update set rank = excluded.rank, heads = excluded.heads;
 end $$;
 
 
@@ -3390,33 +3438,44 @@ end $_$;
 
 CREATE FUNCTION outbox.park(p_subscription integer, p_position bigint, p_arrivals outbox.arrival[], p_leased bigint[] DEFAULT '{}'::bigint[], p_held text[] DEFAULT NULL::text[]) RETURNS text[]
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
     AS $$
 declare
     v_now    timestamptz := clock_timestamp();
+    v_firsts bigint[]; -- the places in p_arrivals of those that begin a lane
     v_lanes  text[];
     v_due_at timestamptz;
     v_id     bigint;
     v_marked boolean;
     v_lined  "outbox".arrival[];
 begin
+    p_held := coalesce(p_held, "outbox".held_lanes(p_subscription));
+    v_firsts := array(
+        select place
+        from (select lane, min(ordinality) as place from unnest(p_arrivals) with ordinality where lane <> '' group by lane) firsts
+        where lane not in (select unnest(p_held))
+          and not exists (select from "outbox".parked_head(p_subscription, firsts.lane) offset 0)
+          and not exists (select from "outbox".holds_in(p_subscription, firsts.lane) offset 0));
     with parked as (
         insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
-        select a.id, p_subscription, p_position + a.ordinality, a.due_at, a.size, a.lane, a.tenant, a.priority, "outbox".parked_state(a.lane),
-               case when a.lane = '' then "outbox".rank_of(a.priority, a.due_at, v_now) end
-        from unnest(p_arrivals) with ordinality a
-        where a.id not in (select unnest(p_leased))
-        returning lane, due_at, message_id, priority, rank, case when rank is not null then "outbox".offer_of(deliveries) end as offer
+        select id, p_subscription, p_position + ordinality, due_at, size, lane, tenant, priority,
+               case when first then 'due'::"outbox".delivery_state else 'waiting' end, case when first then "outbox".rank_of(priority, due_at, v_now) end
+        from (
+            select *, lane = '' or ordinality in (select unnest(v_firsts)) as first
+            from unnest(p_arrivals) with ordinality
+            where id not in (select unnest(p_leased))) a
+        returning lane, due_at, message_id, state, priority, rank, case when rank is not null then "outbox".offer_of(deliveries) end as offer
     )
-    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where lane = '' and rank is null), min(message_id),
+    select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), min(due_at) filter (where state = 'due' and rank is null), min(message_id),
            count(priority) > 0, array_agg(offer) filter (where rank is not null)
     into v_lanes, v_due_at, v_id, v_marked, v_lined
     from parked;
     perform "outbox".lower_floor(p_subscription, v_due_at, v_id), "outbox".note_lined(p_subscription, v_lined);
     if v_marked then
         update "outbox".subscriptions set ranked = true where id = p_subscription and not ranked;
-    end if;
-    if v_lanes <> '{}' then
-        perform "outbox".promote(p_subscription, v_lanes, coalesce(p_held, "outbox".held_lanes(p_subscription)));
     end if;
     return v_lanes;
 end $$;
@@ -4111,8 +4170,11 @@ end $$;
 --
 
 CREATE FUNCTION outbox.requeue(p_subscription integer, p_ids bigint[]) RETURNS bigint
-    LANGUAGE sql
-    AS $_$ select "outbox".requeue($1, $2, null) $_$;
+    LANGUAGE plpgsql
+    AS $$
+begin
+    return "outbox".requeue(p_subscription, p_ids, null);
+end $$;
 
 
 --
@@ -4237,7 +4299,7 @@ CREATE FUNCTION outbox.restore_tenants(s outbox.subscriptions) RETURNS void
 begin
     if s.ranked then
         perform "outbox".note_lined(s.id, array(
-            select distinct on (coalesce(tenant, '')) "outbox".offer_of(d) from "outbox".deliveries d
+            select distinct on (coalesce(tenant, ''), rank) "outbox".offer_of(d) from "outbox".deliveries d
             where subscription_id = s.id and rank is not null
             order by coalesce(tenant, ''), rank, due_at, message_id));
         perform "outbox".recount_tenants(s);
@@ -4292,7 +4354,7 @@ begin
         return;
     end if;
     with reviewed as materialized (
-        select t.name, head.rank, head.due_at, head.message_id, t.running, t.started_at, t.opens_at,
+        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at,
                head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
         from (
             select name, sum(started)::integer as started, sum(ended)::integer as ended
@@ -4301,15 +4363,18 @@ begin
         cross join lateral "outbox".reckon(
             coalesce((select t from "outbox".tenants t where t.subscription_id = s.id and t.name = runs.name collate "C"), "outbox".tenant_row(s.id, runs.name)),
             s.in_force, s.counts_tenants, p_now, runs.started, runs.ended) t
-        left join lateral (select * from "outbox".line_from(s.id, t.name, t.rank, t.due_at, t.message_id) limit 1) head on true
+        left join lateral (
+            select d.rank, row(d.rank, d.due_at, d.message_id)::"outbox".place || t.heads[n + 1:] as heads
+            from generate_series(1, cardinality(t.heads)) n
+            cross join lateral (select * from "outbox".line_from(s.id, t.name, t.heads[n]) limit 1) d
+            limit 1) head on true
     ), deleted as (
         delete from "outbox".tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
     )
-    insert into "outbox".tenants (subscription_id, name, rank, due_at, message_id, running, started_at, opens_at)
-    select s.id, name, rank, due_at, message_id, running, started_at, opens_at from reviewed where not idle
+    insert into "outbox".tenants (subscription_id, name, rank, heads, running, started_at, opens_at)
+    select s.id, name, rank, heads, running, started_at, opens_at from reviewed where not idle
     on conflict (subscription_id, name) do update
-    set rank = excluded.rank, due_at = excluded.due_at, message_id = excluded.message_id,
-        running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
+    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
 end $$;
 
 
@@ -4451,6 +4516,15 @@ end $$;
 
 
 --
+-- Name: seat_of(text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.seat_of(name text) RETURNS bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$ select hashtextextended(name, 0) $$;
+
+
+--
 -- Name: serve(outbox.subscriptions, outbox.request, outbox.leases, bigint[], boolean, integer, text[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -4486,9 +4560,9 @@ begin
         s.started_at := "outbox".after_starts(v_rate, s.started_at, v_now, cardinality(ids));
         update "outbox".subscriptions set started_at = s.started_at, opens_at = "outbox".closed_until(v_rate, s.started_at, v_now) where id = s.id;
     end if;
-    start_by := v_now + "outbox".microseconds(least("outbox".slack_us(v_rate), (
-        select min("outbox".slack_us("outbox".tenant_limits(s.in_force, name, ("outbox".tenant_row(s.id, name)).limits) -> 'tenant_rate'))
-        from (select distinct unnest(v_taken.tenants)) taken (name))));
+    start_by := v_now + "outbox".microseconds(least("outbox".slack_us(v_rate), "outbox".slack_us(s.in_force -> 'tenant_rate'), (
+        select min("outbox".slack_us(limits -> 'tenant_rate')) from "outbox".tenants
+        where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
 end $$;
 
 
@@ -4647,8 +4721,11 @@ $$;
 --
 
 CREATE FUNCTION outbox.subscribe(p_group text, p_pattern text, p_serial boolean, p_dead_blocks boolean, p_from_newest boolean, OUT subscription_id integer, OUT created boolean) RETURNS record
-    LANGUAGE sql
-    AS $$ select * from "outbox".open_subscription(p_group, p_pattern, p_serial, p_dead_blocks, p_from_newest, true) $$;
+    LANGUAGE plpgsql
+    AS $$
+begin
+    select * into subscription_id, created from "outbox".open_subscription(p_group, p_pattern, p_serial, p_dead_blocks, p_from_newest, true);
+end $$;
 
 
 --
@@ -4739,6 +4816,7 @@ begin
                 select s.id from "outbox".subscriptions s
                 where s.id = judged.id and s.reshape is null
                   and (s.moved_at, s.last_id, s.pattern, s.epoch) = (judged.moved_at, judged.last_id, judged.pattern, judged.epoch)
+                  and s.ahead is not distinct from judged.ahead
                 for no key update skip locked) free);
         update "outbox".subscriptions set last_id = v.upto, seen = v.seen, moved_at = clock_timestamp() where id = any (v_free);
         -- Such a cursor would keep the next call from getting further, so it needs an exchange.
@@ -4793,8 +4871,11 @@ end $$;
 --
 
 CREATE FUNCTION outbox.sweep_messages(w outbox.sweep, p_after bigint, OUT deleted bigint, OUT resume bigint) RETURNS record
-    LANGUAGE sql
-    AS $$ select deleted, resume from "outbox".sweep_page(w, p_after) $$;
+    LANGUAGE plpgsql
+    AS $$
+begin
+    select p.deleted, p.resume into deleted, resume from "outbox".sweep_page(w, p_after) p;
+end $$;
 
 
 --
@@ -5021,7 +5102,7 @@ begin
                     offset 0) a
                 cross join lateral (
                     select "outbox".offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
-                    from (select * from "outbox".line_from(s.id, t.name, t.rank, t.due_at, t.message_id) where rank <= t.rank limit a.most + 1) d) d
+                    from (select * from "outbox".line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
                 order by d.n, t.ordinality) in_turn;
             v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
         end if;
@@ -5042,6 +5123,10 @@ begin
         end if;
         perform "outbox".review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
     end loop;
+    -- Otherwise a plain backlog that fills the room would be ranked to its end.
+    if v_turns ->> '0' = '' and not exists (select from "outbox".tenants where subscription_id = s.id) then
+        v_turns := null;
+    end if;
     if v_turns is distinct from s.turns then
         update "outbox".subscriptions set turns = v_turns where id = s.id;
     end if;
@@ -5368,8 +5453,11 @@ end $$;
 --
 
 CREATE FUNCTION outbox.unfinished_job(p_message bigint) RETURNS text
-    LANGUAGE sql STABLE
-    AS $_$ select uuid from "outbox".job_standing($1) where state <> 'dead' and not stopping $_$;
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return (select uuid from "outbox".job_standing(p_message) where state <> 'dead' and not stopping);
+end $$;
 
 
 --
@@ -5705,36 +5793,38 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 01:25:22.845177+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 01:25:22.849714+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '744', '2016-12-30 01:43:34.240615+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '745', '2016-12-30 01:43:34.246711+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (16, 8, '2016-12-30 01:25:22.935728+00', 1207738535967765118, 1, 4, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (15, 7, '2016-12-30 01:25:22.935346+00', NULL, NULL, 4, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 9, '2016-12-30 01:25:22.935764+00', NULL, NULL, 4, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 11, '2016-12-30 01:25:22.935778+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 13, '2016-12-30 01:25:22.935789+00', NULL, NULL, 4, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 15, '2016-12-30 01:25:22.936201+00', NULL, NULL, 4, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 16, '2016-12-30 02:25:22.936208+00', NULL, NULL, 4, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 14, '2016-12-30 02:25:22.936154+00', NULL, NULL, 4, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 17, '8990-01-01 00:00:00+00', NULL, NULL, 4, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (14, 6, '2016-12-30 01:25:23.043069+00', NULL, NULL, 4, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 01:25:23.043072+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 10, '2016-12-30 01:25:22.935771+00', 1207738535967765118, 1, 4, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 12, '2016-12-30 02:25:23.051345+00', NULL, NULL, 4, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 01:25:23.051346+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 01:43:34.32437+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 01:43:34.324497+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 01:43:34.559833+00', 1367165972811198636, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 01:43:34.559515+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 01:43:34.559863+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 01:43:34.559876+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 01:43:34.559886+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 02:43:34.560174+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 01:43:34.560217+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 02:43:34.560224+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (28, 17, '8990-01-01 00:00:00+00', NULL, NULL, 5, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 01:43:34.55987+00', 1367165972811198636, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 01:43:34.696103+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 01:43:34.696105+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 02:43:34.696236+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 01:43:34.696237+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 01:25:22.750723+00', 'failed', 1, 'vm:29954', 'a first attempt fails');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 01:25:22.787772+00', 'succeeded', 2, 'vm:29954', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (14, 4, 1, '2016-12-30 01:25:23.043072+00', 'failed', 1, 'vm:29954', 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (20, 4, 1, '2016-12-30 01:25:23.051346+00', 'failed', 1, 'vm:29954', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 01:43:34.141643+00', 'failed', 1, 'vm:26263', 'a first attempt fails');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 01:43:34.200666+00', 'succeeded', 2, 'vm:26263', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 01:43:34.696105+00', 'failed', 1, 'vm:26263', 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 01:43:34.696237+00', 'failed', 1, 'vm:26263', 'the bank is closed');
 
 
 --
@@ -5747,19 +5837,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.034116+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.049359+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.059148+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.060119+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.061836+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:25:23.062563+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:43:34.658857+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:43:34.672669+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:43:34.704405+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:43:34.707564+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:43:34.708259+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:43:34.711554+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (4, 1207738535967765118, 10, '2016-12-30 02:25:23.064369+00', false, NULL, '{leased,committed}', '{[16,17),[18,19)}', 0, 0, NULL, NULL, NULL, 'vm:29954');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 1367165972811198636, 10, '2016-12-30 02:43:34.717987+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:26263');
 
 
 --
@@ -5772,80 +5862,85 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 01:25:22.688758+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 01:25:22.836224+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 01:25:22.848455+00', '2016-12-30 01:25:22.848221+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 01:25:22.849811+00', '2016-12-30 01:25:22.849786+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '748', '2016-12-30 01:25:22.850942+00', NULL, NULL, '$job/default/note', '', '5ed6f7ab-6845-4428-9cdf-9910eab8258d', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '755', '2016-12-30 01:25:22.915905+00', NULL, NULL, '$job/default/note', '', '2b5ecdb6-0bc5-46a4-a9f9-228dd6f64e16', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '757', '2016-12-30 01:25:22.928445+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '759', '2016-12-30 01:25:22.934825+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '759', '2016-12-30 01:25:22.934864+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (11, '759', '2016-12-30 01:25:22.934881+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '759', '2016-12-30 01:25:22.934887+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '759', '2016-12-30 01:25:22.934893+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '760', '2016-12-30 01:25:22.935318+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '760', '2016-12-30 01:25:22.935346+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '761', '2016-12-30 01:25:22.935728+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '761', '2016-12-30 01:25:22.935764+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '761', '2016-12-30 01:25:22.935771+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '761', '2016-12-30 01:25:22.935778+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '761', '2016-12-30 01:25:22.935783+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '761', '2016-12-30 01:25:22.935789+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '762', '2016-12-30 01:25:22.936172+00', '2016-12-30 02:25:22.936154+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '762', '2016-12-30 01:25:22.936201+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '762', '2016-12-30 01:25:22.936208+00', '2016-12-30 02:25:22.936208+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '762', '2016-12-30 01:25:22.936221+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '783', '2016-12-30 01:25:23.087736+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '783', '2016-12-30 01:25:23.087785+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '783', '2016-12-30 01:25:23.087794+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '783', '2016-12-30 01:25:23.087801+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 01:43:34.067387+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '744', '2016-12-30 01:43:34.233603+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '745', '2016-12-30 01:43:34.245088+00', '2016-12-30 01:43:34.244701+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '745', '2016-12-30 01:43:34.246888+00', '2016-12-30 01:43:34.246852+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '751', '2016-12-30 01:43:34.32437+00', NULL, NULL, '$job/tenants/note', '', '8a50144e-07db-499f-baca-e495046e9187', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '751', '2016-12-30 01:43:34.324497+00', NULL, NULL, '$job/tenants/note', '', 'c9d11380-42da-4ddf-9a96-8845b3006aa8', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '751', '2016-12-30 01:43:34.324514+00', NULL, NULL, '$job/tenants/note', '', 'd6e39a43-8ce7-4126-abc5-48d322298a8b', '{"_outbox_tenant": "other"}', '\x226f7468657222');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '755', '2016-12-30 01:43:34.449585+00', NULL, NULL, '$job/default/note', '', '519db4ae-2564-4849-ab2f-4d3935266e8d', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '762', '2016-12-30 01:43:34.548099+00', NULL, NULL, '$job/default/note', '', '516d97a6-0d3e-4c08-a770-85daf94c801c', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '764', '2016-12-30 01:43:34.555209+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '766', '2016-12-30 01:43:34.559121+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '766', '2016-12-30 01:43:34.559147+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '766', '2016-12-30 01:43:34.559156+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '766', '2016-12-30 01:43:34.559162+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '766', '2016-12-30 01:43:34.559167+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '767', '2016-12-30 01:43:34.559491+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '767', '2016-12-30 01:43:34.559515+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '768', '2016-12-30 01:43:34.559833+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '768', '2016-12-30 01:43:34.559863+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '768', '2016-12-30 01:43:34.55987+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '768', '2016-12-30 01:43:34.559876+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '768', '2016-12-30 01:43:34.559881+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '768', '2016-12-30 01:43:34.559886+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '769', '2016-12-30 01:43:34.56019+00', '2016-12-30 02:43:34.560174+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '769', '2016-12-30 01:43:34.560217+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '769', '2016-12-30 01:43:34.560224+00', '2016-12-30 02:43:34.560224+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '769', '2016-12-30 01:43:34.560235+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '790', '2016-12-30 01:43:34.742867+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '790', '2016-12-30 01:43:34.742914+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '790', '2016-12-30 01:43:34.742923+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '790', '2016-12-30 01:43:34.742931+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 01:25:22.513522+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 01:25:22.553857+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 01:43:33.876155+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 01:43:33.927003+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 01:25:22.858186+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 01:43:34.461887+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:25:22.772855+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:25:22.778015+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:43:34.150891+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:43:34.153164+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724902071160988977, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724906759254714022, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 01:25:22.696615+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.730329+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/default/*', false, true, false, '2016-12-30 01:25:22.861161+00', 5, '752:752:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.881343+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'audit', 'order.*', false, true, false, '2016-12-30 01:25:22.921944+00', 0, '756:756:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.921944+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'billing', 'order.*', false, true, false, '2016-12-30 01:25:22.948115+00', 25, '757:764:757', NULL, NULL, NULL, 0, 0, '2016-12-30 01:25:22.981092+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 01:43:34.466529+00', 8, '759:759:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:43:34.501784+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 01:43:34.075836+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:43:34.117153+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 01:43:34.248585+00', 7, '752:752:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:43:34.354455+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 01:43:34.321629+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 01:43:34.549625+00', 0, '763:763:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:43:34.549625+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 01:43:34.570306+00', 28, '764:771:764', NULL, NULL, NULL, 0, 0, '2016-12-30 01:43:34.608946+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
 
 
 --
 -- Data for Name: tenants; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
+INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2026-12-30 01:43:34.324497+00\",6)","(0,\"2026-12-30 01:43:34.32437+00\",5)"}', NULL);
 
 
 --
@@ -5853,22 +5948,22 @@ INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_bloc
 --
 
 INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (4, 'accounted', 'key', NULL, '{3}');
-INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (5, 'note', 'done', NULL, NULL);
-INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (6, 'note', 'waiting', NULL, NULL);
+INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (8, 'note', 'done', NULL, NULL);
+INSERT INTO outbox.unique_jobs (message_id, job, key, deadline, earlier) VALUES (9, 'note', 'waiting', NULL, NULL);
 
 
 --
 -- Name: messages_id_seq; Type: SEQUENCE SET; Schema: outbox; Owner: -
 --
 
-SELECT pg_catalog.setval('outbox.messages_id_seq', 29, true);
+SELECT pg_catalog.setval('outbox.messages_id_seq', 32, true);
 
 
 --
 -- Name: subscriptions_id_seq; Type: SEQUENCE SET; Schema: outbox; Owner: -
 --
 
-SELECT pg_catalog.setval('outbox.subscriptions_id_seq', 4, true);
+SELECT pg_catalog.setval('outbox.subscriptions_id_seq', 5, true);
 
 
 --
@@ -6120,7 +6215,7 @@ CREATE INDEX subscriptions_expiring ON outbox.subscriptions USING btree (expires
 -- Name: tenants_in_turn; Type: INDEX; Schema: outbox; Owner: -
 --
 
-CREATE INDEX tenants_in_turn ON outbox.tenants USING btree (subscription_id, rank, name) WHERE ((rank IS NOT NULL) AND (opens_at IS NULL));
+CREATE INDEX tenants_in_turn ON outbox.tenants USING btree (subscription_id, rank, hashtextextended(name, (0)::bigint)) WHERE ((rank IS NOT NULL) AND (opens_at IS NULL));
 
 
 --

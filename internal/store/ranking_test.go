@@ -138,3 +138,59 @@ func TestNewTenantsWithRisingNamesStarveNoOther(t *testing.T) {
 	}
 	assert.True(t, slices.Contains(ran, waiting[4]))
 }
+
+// entriesRead counts the rows and index entries that an exchange with room for ten reads.
+func (w *loneWorker) entriesRead() int {
+	const count = "select sum(pg_stat_get_xact_tuples_returned(oid))::integer from pg_class where relnamespace = 'outbox'::regnamespace"
+	var before, after int
+	tx := w.Begin()
+	require.NoError(w.t, tx.QueryRow(w.t.Context(), count).Scan(&before))
+	var taken int
+	require.NoError(w.t, tx.QueryRow(w.t.Context(), `select cardinality(ids) from outbox.exchange(
+		1, false, true, 2, 2, 0, '1 hour', false, 10, 1000000, 1, 10, true, 10, false, '{}', '{}', '{}', '{}', false, '{}', '{}')`).Scan(&taken))
+	require.Equal(w.t, 10, taken)
+	require.NoError(w.t, tx.QueryRow(w.t.Context(), count).Scan(&after))
+	require.NoError(w.t, tx.Rollback(w.t.Context()))
+	return after - before
+}
+
+func TestAChoiceReadsNoBacklogAndNoWaitingTenant(t *testing.T) {
+	t.Parallel()
+	const many = 3000
+	manyTenants := func(w *loneWorker) {
+		w.Exec(`insert into outbox.messages (topic, uuid, metadata, payload)
+			select 't', '', jsonb_build_object('_outbox_tenant', (n % $1)::text), '' from generate_series(1, 2 * $1) n`, many)
+	}
+	for name, prepare := range map[string]func(w *loneWorker){
+		"many tenants": manyTenants,
+		"many at their rates": func(w *loneWorker) {
+			w.Exec(`select outbox.declare_limits(1, '{"tenant_rate": {"count": 1, "per_us": 3600000000}}')`)
+			w.Exec(`insert into outbox.tenants (subscription_id, name, started_at, opens_at)
+				select 1, n, now(), now() + '1 hour' from generate_series(0, $1) n`, many)
+			manyTenants(w)
+		},
+		"a paused backlog": func(w *loneWorker) {
+			w.Exec("select outbox.pause_tenant(1, 'a', true)")
+			marks{"a", 1}.publish(w.DB, "", many)
+		},
+		"an urgent message under an old snapshot": func(w *loneWorker) {
+			_, err := w.Begin().Exec(w.t.Context(), "set transaction isolation level repeatable read; select from outbox.deliveries")
+			require.NoError(w.t, err)
+			marks{"a", 0}.publish(w.DB, "", many)
+			require.Len(w.t, w.take(many-20), many-20)
+			marks{"a", 1}.publish(w.DB, "", 1)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newLoneWorker(t)
+			w.Exec("analyze") // as it is found most often: empty
+			prepare(w)
+			marks{}.publish(w.DB, "", 20)
+			for range 7 {
+				w.take(0)
+			}
+			assert.Less(t, w.entriesRead(), many/6)
+		})
+	}
+}
