@@ -8,8 +8,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/admin"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
+	"github.com/watermill-outbox/outbox/subscriber"
 )
 
 // publishFor is publish for a tenant.
@@ -240,4 +242,38 @@ func TestAMessageThatRanOutOfTurnIsNotUnread(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, replayed.Messages)
 	assert.Equal(t, admin.Counts{Ready: 2}, f.counts())
+}
+
+func TestDiscardTakesOnlyATenantsUnqueuedJobs(t *testing.T) {
+	f := setup(t)
+	f.publishFor("acme", mail, "", "acme's")
+	f.publishFor("other", mail, "", "other's")
+	f.changed(1)(f.Discard(f.ctx, admin.Filter{Tenant: "acme"}, now))
+	f.changed(0)(f.Discard(f.ctx, admin.Filter{Tenant: "acme"}, now))
+
+	f.declare("g", "t")
+	f.publishFor("acme", "t", "", "event")
+	f.changed(1)(f.Discard(f.ctx, admin.Filter{Tenant: "acme"}, now))
+	assert.Equal(t, []string{"acme's", "event"}, f.find(admin.Filter{Outcome: admin.Discarded}))
+}
+
+func TestJobsThatAreLinedUpAreCountedByKind(t *testing.T) {
+	f := setup(t)
+	f.publishFor("acme", mail, "", "1", "2", "3")
+	testdb.Receive(t, f.subscribe(mailQueue, subscriber.Config{ConsumerGroup: "jobs", Limits: outbox.Limits{TenantConcurrency: 1}}))
+	f.Await(`select count(rank) = 2 from outbox.deliveries`)
+	assert.Equal(t, admin.Counts{Ready: 2, InFlight: 1}, f.jobStats().Kinds[0].Counts)
+}
+
+func TestTenantsAreFoundDuringAnUpgrade(t *testing.T) {
+	f := setup(t)
+	f.declare("g", "t")
+	f.publishFor("acme", "t", "", "admitted by version 1")
+	f.admitAll()
+	f.Exec(`update outbox.deliveries set tenant = null, priority = null, rank = null;
+		update outbox.subscriptions set known_after = last_id, ranked = true;
+		drop index outbox.messages_marked`)
+	f.publishFor("acme", "t", "", "unread")
+	assert.Equal(t, []string{"acme"}, tenantNames(*f.only().Tenants))
+	f.changed(2)(f.Discard(f.ctx, admin.Filter{Tenant: "acme"}, now))
 }
