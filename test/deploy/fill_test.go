@@ -151,6 +151,9 @@ func age(db *testdb.DB) {
 		group by table_name`) {
 		db.Exec(update)
 	}
+	if testdb.Value[bool](db, `select to_regclass('outbox.tenants') is not null`) {
+		db.Exec(`update outbox.tenants set heads = (select array_agg((h.rank, due_at - interval '10 years', message_id)::outbox.place) from unnest(heads) h)`)
+	}
 }
 
 // newer is published after a move, behind what fill left.
