@@ -27,7 +27,7 @@ func (f *fixture) pass(d time.Duration) {
 		update outbox.subscriptions set moved_at = moved_at - @d, resumed_at = resumed_at - @d, failing_since = failing_since - @d;
 		update outbox.messages set published_at = published_at - @d, due_at = due_at - @d;
 		update outbox.deliveries set due_at = due_at - @d, failed_at = failed_at - @d;
-		update outbox.tenants set due_at = due_at - @d;
+		update outbox.tenants set heads = (select array_agg(row(h.rank, h.due_at - @d, h.message_id)::outbox.place) from unnest(heads) h);
 		update outbox.history set at = at - @d`, "@d", fmt.Sprintf("interval '%f seconds'", d.Seconds())))
 }
 
