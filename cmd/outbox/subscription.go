@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -52,20 +53,19 @@ func subscriptionName(ref admin.Ref) string {
 }
 
 func findSubscription(ctx context.Context, op *operation, ref admin.Ref) (admin.Subscription, error) {
-	// This refuses a name that fits no subscription, or several.
-	if _, err := op.Workers(ctx, ref); err != nil {
-		return admin.Subscription{}, err
-	}
 	subs, err := op.Subscriptions(ctx)
-	if err != nil {
+	subs = slices.DeleteFunc(subs, func(s admin.Subscription) bool {
+		return s.Group != ref.Group || (ref.Pattern != "" && s.Pattern != ref.Pattern)
+	})
+	switch {
+	case err != nil:
 		return admin.Subscription{}, err
+	case len(subs) == 0:
+		return admin.Subscription{}, &exitError{code: exitNotFound, err: fmt.Errorf("%s does not exist", subscriptionName(ref))}
+	case len(subs) > 1:
+		return admin.Subscription{}, usageErrorf("group %q has %d subscriptions: name one by its pattern, such as %q", ref.Group, len(subs), subs[0].Pattern)
 	}
-	for _, sub := range subs {
-		if sub.Group == ref.Group && (ref.Pattern == "" || sub.Pattern == ref.Pattern) {
-			return sub, nil
-		}
-	}
-	return admin.Subscription{}, &exitError{code: exitNotFound, err: errors.New("the subscription was deleted meanwhile")}
+	return subs[0], nil
 }
 
 // reshaper is changer for a command that waits for running handlers, up to --timeout.

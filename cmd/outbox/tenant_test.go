@@ -60,6 +60,8 @@ rate         60/m      60/m
 	for _, line := range []string{"subscription limits typo", "tenant limits acme typo", "tenant pause acme typo", "tenant list typo"} {
 		o.exits(exitNotFound, line)
 	}
+	o.Exec(`select outbox.subscribe('shop', 'user.*', false, true, false)`)
+	assert.Contains(t, o.exits(exitUsage, "subscription limits shop").stderr, "name one by its pattern")
 }
 
 func TestAPausedTenantIsHeldUntilItIsResumed(t *testing.T) {
