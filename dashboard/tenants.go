@@ -59,13 +59,11 @@ func (f frame) tenantButtons(t admin.TenantStats, filter admin.Filter) []button 
 		end = cancelJob
 	}
 	all := []button{f.button(toggle, toggle.Verb, filter, ""), f.button(limitTenant, "Limits", filter, "")}
-	if unfinished(t.Counts) > 0 {
+	if backlog(t.Counts)+t.Scheduled+t.Dead > 0 {
 		all = append(all, f.button(end, end.Verb, filter, ""))
 	}
 	return all
 }
-
-func unfinished(c admin.Counts) int64 { return backlog(c) + c.Scheduled + c.Dead }
 
 func tenantStatus(t admin.TenantStats) status {
 	switch {
@@ -77,7 +75,7 @@ func tenantStatus(t admin.TenantStats) status {
 		return status{"Working", "done"}
 	case t.HeldBy != "":
 		return status{"Held", heldTone}
-	case unfinished(t.Counts) > 0:
+	case t.Ready > 0:
 		return status{"Waiting", "ready"}
 	}
 	return status{Text: "Idle"}

@@ -16,7 +16,7 @@ import (
 const newsletterInterval = 2 * time.Minute
 
 var (
-	readers    = map[string]int{"acme": 550, "globex": 300, "Müller & Söhne": 120}
+	readers    = map[string]int{"acme": 480, "globex": 400, "Müller & Söhne": 300}
 	mailLimits = outbox.Limits{Concurrency: 8, TenantRate: outbox.Rate{Count: 5, Per: time.Second}}
 
 	newsletter    = jobs.Define("send-newsletter", sendMail, jobs.Config{Queue: "mail"})
