@@ -130,3 +130,16 @@ func TestErrorsArePacedAndForgotten(t *testing.T) {
 	c.failed(c.now)
 	assert.LessOrEqual(t, c.retryAt.Sub(c.now), firstErrorPause/2+firstErrorPause)
 }
+
+func TestALateStartIsAllowedOnASlowLinkButNotAfterOneStall(t *testing.T) {
+	timing, sent := newTiming(time.Second), time.Now()
+	inTime := func(took time.Duration) bool {
+		return timing.startBy(sent, sent.Add(took), &store.Reply{StartWithin: 15 * time.Millisecond}).After(sent.Add(took))
+	}
+	require.False(t, inTime(8*time.Second))
+	require.False(t, inTime(20*time.Millisecond))
+	for range 10 {
+		inTime(100 * time.Millisecond)
+	}
+	require.True(t, inTime(100*time.Millisecond))
+}

@@ -73,6 +73,52 @@ begin
     behind := @schema@.open_tenants(s) or behind or (v_ahead and more);
 end $$;
 
+-- serve ranks, and leases what the limits allow. p_mine is what settle has left of the worker's lease. If a rate
+-- applies, start_by is when the runs must have started. See gather for the rest.
+create function @schema@.serve(
+    s @schema@.subscriptions, inout w @schema@.request, p_mine @schema@.leases, p_marked bigint[], p_hidden boolean, p_page integer, p_held text[],
+    out ids bigint[], out attempts integer[], out suspicions integer[], out lanes text[], out more boolean, out behind boolean, out start_by timestamptz
+)
+language plpgsql as $$
+declare
+    c_lead constant integer := 8;
+    v_rate  jsonb := s.in_force -> 'rate';
+    v_now   timestamptz;
+    v_seen  record;
+    v_taken record;
+begin
+    if s.in_force is not null then
+        w.room := greatest(least(w.room, least(w.slots, @schema@.places_left(s, w.lease)) - @schema@.lease_size(p_mine)), 0);
+    end if;
+    v_seen := @schema@.gather(s, w, p_marked, p_hidden, p_page, p_held);
+    more := v_seen.more;
+    behind := v_seen.behind;
+    -- Handlers that take nearly as much as is read would leave the end of the log unseen until they got there.
+    if p_hidden and more and p_page > 0 then
+        w.room := least(w.room, 1 + p_page / c_lead);
+    end if;
+
+    v_now := clock_timestamp();
+    w.room := least(w.room, @schema@.starts_allowed(v_rate, s.started_at, v_now));
+    v_taken := @schema@.take_turns(s, w, v_now);
+    w := v_taken.w;
+    ids := v_taken.ids;
+    attempts := v_taken.attempts;
+    suspicions := v_taken.suspicions;
+    lanes := v_taken.lanes;
+    if s.in_force is null or ids = '{}' then
+        return;
+    end if;
+
+    if v_rate is not null then
+        s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
+        update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
+    end if;
+    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), @schema@.slack_us(s.in_force -> 'tenant_rate'), (
+        select min(@schema@.slack_us(limits -> 'tenant_rate')) from @schema@.tenants
+        where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
+end $$;
+
 -- in_rank_order sorts offers from the log as take_turns would, each lane by its first.
 create function @schema@.in_rank_order(inout offers @schema@.arrival[], inout positions bigint[])
 language sql immutable as $$

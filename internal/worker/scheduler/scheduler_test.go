@@ -161,3 +161,16 @@ func TestSchedulerAgainstAModel(t *testing.T) {
 		})
 	}
 }
+
+func TestAHigherPriorityOvertakesWhatWaitsButNotItsOwnKey(t *testing.T) {
+	now := time.Now()
+	s := scheduler.New(scheduler.Config{Concurrency: 1, MaxRepeats: 10, Prefetch: 10, PrefetchBytes: 1})
+	s.Add(now, 1, []wire.Claimed{{ID: 1, Priority: -1}, {ID: 2, Key: "k"}, {ID: 3}})
+	s.Add(now, 2, []wire.Claimed{{ID: 4, Key: "k", Priority: 2}, {ID: 5, Priority: 1}, {ID: 6, Priority: -1, Suspicion: 2}})
+	var order []int64
+	for item := s.Next(now); item != nil; item = s.Next(now) {
+		order = append(order, item.ID)
+		s.Ack(now, item)
+	}
+	require.Equal(t, []int64{6, 5, 2, 4, 3, 1}, order)
+}

@@ -3412,6 +3412,7 @@ CREATE OR REPLACE FUNCTION @schema@.serve(s @schema@.subscriptions, INOUT w @sch
  LANGUAGE plpgsql
 AS $$
 declare
+    c_lead constant integer := 8;
     v_rate  jsonb := s.in_force -> 'rate';
     v_now   timestamptz;
     v_seen  record;
@@ -3423,6 +3424,10 @@ begin
     v_seen := @schema@.gather(s, w, p_marked, p_hidden, p_page, p_held);
     more := v_seen.more;
     behind := v_seen.behind;
+    -- Handlers that take nearly as much as is read would leave the end of the log unseen until they got there.
+    if p_hidden and more and p_page > 0 then
+        w.room := least(w.room, 1 + p_page / c_lead);
+    end if;
 
     v_now := clock_timestamp();
     w.room := least(w.room, @schema@.starts_allowed(v_rate, s.started_at, v_now));

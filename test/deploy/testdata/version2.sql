@@ -4532,6 +4532,7 @@ CREATE FUNCTION outbox.serve(s outbox.subscriptions, INOUT w outbox.request, p_m
     LANGUAGE plpgsql
     AS $$
 declare
+    c_lead constant integer := 8;
     v_rate  jsonb := s.in_force -> 'rate';
     v_now   timestamptz;
     v_seen  record;
@@ -4543,6 +4544,10 @@ begin
     v_seen := "outbox".gather(s, w, p_marked, p_hidden, p_page, p_held);
     more := v_seen.more;
     behind := v_seen.behind;
+    -- Handlers that take nearly as much as is read would leave the end of the log unseen until they got there.
+    if p_hidden and more and p_page > 0 then
+        w.room := least(w.room, 1 + p_page / c_lead);
+    end if;
 
     v_now := clock_timestamp();
     w.room := least(w.room, "outbox".starts_allowed(v_rate, s.started_at, v_now));
@@ -5793,38 +5798,38 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 01:45:35.686854+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 01:45:35.695549+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 01:48:41.272204+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 01:48:41.276465+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 01:45:35.756018+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 01:45:35.756125+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 01:45:35.938347+00', 4058075648638412770, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 01:45:35.936913+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 01:45:35.938386+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 01:45:35.9384+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 01:45:35.938412+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 02:45:35.938768+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 01:45:35.938808+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 02:45:35.938814+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 01:48:41.328794+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 01:48:41.328904+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 01:48:41.452798+00', 745053805067842278, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 01:48:41.452493+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 01:48:41.452827+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 01:48:41.452847+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 01:48:41.452895+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 02:48:41.453175+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 01:48:41.453209+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 02:48:41.453219+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (28, 17, '8990-01-01 00:00:00+00', NULL, NULL, 5, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 01:45:35.938393+00', 4058075648638412770, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 02:45:36.076689+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 01:45:36.076691+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 01:45:36.106445+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 01:45:36.106447+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 01:48:41.452838+00', 745053805067842278, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 01:48:41.544344+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 01:48:41.544345+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 02:48:41.544471+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 01:48:41.544472+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 01:45:35.574698+00', 'failed', 1, 'vm:29886', 'a first attempt fails');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 01:45:35.647577+00', 'succeeded', 2, 'vm:29886', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 01:45:36.076691+00', 'failed', 1, 'vm:29886', 'the bank is closed');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 01:45:36.106447+00', 'failed', 1, 'vm:29886', 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 01:48:41.235552+00', 'failed', 1, 'vm:3257', 'a first attempt fails');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 01:48:41.257419+00', 'succeeded', 2, 'vm:3257', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 01:48:41.544345+00', 'failed', 1, 'vm:3257', 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 01:48:41.544472+00', 'failed', 1, 'vm:3257', 'the bank is closed');
 
 
 --
@@ -5837,19 +5842,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:45:36.053933+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:45:36.06161+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:45:36.119128+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:45:36.119976+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:45:36.126809+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:45:36.133694+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.512772+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.515702+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.552107+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.553308+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.554342+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.555132+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 4058075648638412770, 10, '2016-12-30 02:45:36.137868+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:29886');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 745053805067842278, 9, '2016-12-30 02:48:41.55721+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:3257');
 
 
 --
@@ -5862,85 +5867,85 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 01:45:35.491785+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 01:45:35.675393+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 01:45:35.694316+00', '2016-12-30 01:45:35.694032+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 01:45:35.695655+00', '2016-12-30 01:45:35.695629+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2016-12-30 01:45:35.756018+00', NULL, NULL, '$job/tenants/note', '', '5133586d-e8f0-4664-a872-9224bcb90948', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-30 01:45:35.756125+00', NULL, NULL, '$job/tenants/note', '', '536b1390-2585-44e9-ad1e-a84bdd44187d', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2016-12-30 01:45:35.756137+00', NULL, NULL, '$job/tenants/note', '', 'f03a2fdd-b8bf-4998-ba13-c53a7f922220', '{"_outbox_tenant": "other"}', '\x226f7468657222');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2016-12-30 01:45:35.85009+00', NULL, NULL, '$job/default/note', '', '1907eb60-b1c1-40ac-9c70-933f57679d57', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2016-12-30 01:45:35.917425+00', NULL, NULL, '$job/default/note', '', '0d673d2d-efa2-49a3-a6aa-9f38a2f7193a', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2016-12-30 01:45:35.92895+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2016-12-30 01:45:35.936469+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2016-12-30 01:45:35.936508+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2016-12-30 01:45:35.936516+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2016-12-30 01:45:35.936522+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2016-12-30 01:45:35.936528+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2016-12-30 01:45:35.936885+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2016-12-30 01:45:35.936913+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2016-12-30 01:45:35.938347+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2016-12-30 01:45:35.938386+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2016-12-30 01:45:35.938393+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2016-12-30 01:45:35.9384+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2016-12-30 01:45:35.938406+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2016-12-30 01:45:35.938412+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2016-12-30 01:45:35.938775+00', '2016-12-30 02:45:35.938768+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2016-12-30 01:45:35.938808+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2016-12-30 01:45:35.938815+00', '2016-12-30 02:45:35.938814+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2016-12-30 01:45:35.938827+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '792', '2016-12-30 01:45:36.16638+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '792', '2016-12-30 01:45:36.166431+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '792', '2016-12-30 01:45:36.166447+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '792', '2016-12-30 01:45:36.166453+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 01:48:41.189444+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 01:48:41.267548+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 01:48:41.275334+00', '2016-12-30 01:48:41.275083+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 01:48:41.276558+00', '2016-12-30 01:48:41.276531+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2016-12-30 01:48:41.328794+00', NULL, NULL, '$job/tenants/note', '', '83a33c62-c97b-4a45-9b74-e97ea2ceff3b', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-30 01:48:41.328904+00', NULL, NULL, '$job/tenants/note', '', '021d223d-367a-4946-98ef-14d57a0cb474', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2016-12-30 01:48:41.328916+00', NULL, NULL, '$job/tenants/note', '', 'd87f945d-34d1-435d-9560-ec97d8c7fa15', '{"_outbox_tenant": "other"}', '\x226f7468657222');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2016-12-30 01:48:41.404487+00', NULL, NULL, '$job/default/note', '', 'dc1aecdc-f3ef-4c16-a305-6994e0e44df2', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2016-12-30 01:48:41.443732+00', NULL, NULL, '$job/default/note', '', '185d4db8-1330-4503-8558-652aa5852d42', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2016-12-30 01:48:41.449311+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2016-12-30 01:48:41.452107+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2016-12-30 01:48:41.452138+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2016-12-30 01:48:41.45215+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2016-12-30 01:48:41.45216+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2016-12-30 01:48:41.452169+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2016-12-30 01:48:41.452459+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2016-12-30 01:48:41.452493+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2016-12-30 01:48:41.452798+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2016-12-30 01:48:41.452827+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2016-12-30 01:48:41.452838+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2016-12-30 01:48:41.452847+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2016-12-30 01:48:41.452856+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2016-12-30 01:48:41.452895+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2016-12-30 01:48:41.45318+00', '2016-12-30 02:48:41.453175+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2016-12-30 01:48:41.453209+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2016-12-30 01:48:41.45322+00', '2016-12-30 02:48:41.453219+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2016-12-30 01:48:41.453235+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '791', '2016-12-30 01:48:41.588621+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '791', '2016-12-30 01:48:41.588677+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '791', '2016-12-30 01:48:41.588688+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '791', '2016-12-30 01:48:41.588697+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 01:45:35.223583+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 01:45:35.294018+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 01:48:41.059743+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 01:48:41.091553+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 01:45:35.859689+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 01:48:41.409462+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:45:35.599572+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:45:35.606617+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:48:41.250503+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:48:41.254421+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724907279925957853, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724908080060030151, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 01:45:35.861736+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:45:35.881028+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 01:45:35.500729+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:45:35.547683+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 01:45:35.696997+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:45:35.779278+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 01:45:35.753787+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 01:45:35.918669+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:45:35.918669+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 01:45:35.96155+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2016-12-30 01:45:35.995463+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 01:48:41.412035+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.42619+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 01:48:41.195262+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.218946+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 01:48:41.27952+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.351203+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 01:48:41.326657+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 01:48:41.44788+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.44788+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 01:48:41.463677+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.483103+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
 
 
 --
 -- Data for Name: tenants; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2016-12-30 01:45:35.756125+00\",6)","(0,\"2016-12-30 01:45:35.756018+00\",5)"}', NULL);
+INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2016-12-30 01:48:41.328904+00\",6)","(0,\"2016-12-30 01:48:41.328794+00\",5)"}', NULL);
 
 
 --
