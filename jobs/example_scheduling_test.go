@@ -47,8 +47,8 @@ func ExampleOptions_tenant() {
 	must(SendMail.Enqueue(ctx, pub, "globex 1", jobs.Options{Tenant: "globex"}))
 	check(worker.Burst(ctx))
 	// Output:
-	// acme 1
 	// globex 1
+	// acme 1
 	// acme 2
 	// acme 3
 }

@@ -74,7 +74,7 @@ func TestJobsFromSQLRunByKeyThenPriorityThenTenant(t *testing.T) {
 		select outbox.enqueue('$job/default/telling', '"turn"', tenant => t) from unnest('{a,a,b,b}'::text[]) t;
 		select outbox.publish('$job/default/telling', '"urgent"', priority => 1)`)
 	r.burstOn(r.worker(limited(outbox.Limits{Concurrency: 1}), telling))
-	assert.Equal(t, []string{`urgent "" 1`, `turn "a" 0`, `turn "b" 0`, `turn "a" 0`, `turn "b" 0`, `head "" -1`, `behind "" 9`}, r.effects())
+	assert.Equal(t, []string{`urgent "" 1`, `turn "b" 0`, `turn "a" 0`, `turn "b" 0`, `turn "a" 0`, `head "" -1`, `behind "" 9`}, r.effects())
 }
 
 func TestTheWorkerThatStartsLastSetsTheLimits(t *testing.T) {
