@@ -24,7 +24,7 @@ begin
         v_log.arrivals := @schema@.turn_away(s, v_log.arrivals);
     end if;
     if v_log.arrivals <> '{}' and w.room = 0 then
-        perform @schema@.park(s.id, s.last_position, v_log.arrivals, '{}', p_held);
+        perform @schema@.park(s.id, s.last_position, v_log.arrivals, '{}', p_held, s.in_force is not null);
     elsif v_log.arrivals <> '{}' then
         v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         if v_offer.marked then

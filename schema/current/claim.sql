@@ -27,7 +27,7 @@ language plpgsql as $$
 #variable_conflict use_column
 declare
     c_new_share constant integer := 8; -- one in so many admissions is kept for new messages
-    v_first  record := @schema@.first_due(s);
+    v_first  @schema@.place := @schema@.first_due(s);
     v_now    timestamptz := clock_timestamp();
     v_heads  integer;
     v_run    integer;
@@ -45,7 +45,7 @@ begin
     select count(*) into v_heads from (
         select from @schema@.deliveries d
         where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
-          and (due_at, message_id) >= (v_first.due_at, v_first.id)
+          and (due_at, message_id) >= (v_first.due_at, v_first.message_id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
@@ -66,7 +66,7 @@ begin
             select * from (
                 select d from @schema@.deliveries d
                 where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
-                  and (due_at, message_id) >= (v_first.due_at, v_first.id)
+                  and (due_at, message_id) >= (v_first.due_at, v_first.message_id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary

@@ -62,7 +62,7 @@ end $$;
 
 -- first_due finds the place of a subscription's first due delivery, and keeps the floor. It
 -- needs the subscription's lock.
-create function @schema@.first_due(s @schema@.subscriptions, out due_at timestamptz, out id bigint)
+create function @schema@.first_due(s @schema@.subscriptions, out first @schema@.place)
 language plpgsql as $$
 declare
     c_pile  constant integer := 1000; -- index entries
@@ -76,7 +76,7 @@ begin
     elsif s.due_until is not null then
         select f.due_from, f.due_from_id into s.due_from, s.due_from_id from @schema@.subscriptions f where f.id = s.id;
     end if;
-    select d.due_at, d.message_id into due_at, id
+    select d.due_at, d.message_id into first.due_at, first.message_id
     from unnest('{plain,marked}'::text[]) pile cross join lateral (
         select d.due_at, d.message_id from @schema@.deliveries d
         where d.subscription_id = s.id and @schema@.in_pile(d, pile) and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
@@ -87,7 +87,7 @@ begin
 
     if pg_stat_get_xact_tuples_returned('@schema@.deliveries_due'::regclass) - v_read > c_pile then
         update @schema@.subscriptions f
-        set due_from = least(due_at, v_now), due_from_id = case when due_at <= v_now then first_due.id else 0 end,
+        set due_from = least(first.due_at, v_now), due_from_id = case when first.due_at <= v_now then first.message_id else 0 end,
             due_until = case when v_expired is false then f.due_until else v_now + c_lasts end
         where f.id = s.id;
     elsif v_expired then

@@ -146,6 +146,11 @@ begin
     elsif more then
         null; -- what is due may be withdrawn
     elsif v_ranks then
+        -- Where only rates are limited, quick handlers may take what they start in 5 ms, as p_run is for 100.
+        -- A worker of version 1 would not give back what then comes too late.
+        if s.in_force is not null and not s.in_force ? 'concurrency' and not s.counts_tenants and p_worker is not null then
+            w.slots := least(w.slots::bigint * (1 + w.run / 20), 1000000);
+        end if;
         -- All the workers read ahead, and each waits for the pages of the others.
         v_claimed := @schema@.serve(
             s, w, v_mine, v_sight.marked, v_sight.hidden, (p_ahead + cardinality(v_others)) / (1 + cardinality(v_others) / 2), v_theirs || p_lanes);

@@ -7,13 +7,15 @@ language sql immutable as $$ select row(d.message_id, d.due_at, d.size, d.lane, 
 -- lease takes as many of the offers as the request has room for, from the first on, so what
 -- it takes of a lane is always its beginning. It returns their ids, and what is left of
 -- the request. Offers that come straight from the log have p_positions, and are inserted
--- already leased. The others have deliveries, which the caller has locked.
+-- already leased. The others have deliveries, and p_rows, if given, spares the search for them.
 create function @schema@.lease(
-    p_subscription integer, inout w @schema@.request, p_offers @schema@.arrival[], p_positions bigint[], out ids bigint[]
+    p_subscription integer, inout w @schema@.request, p_offers @schema@.arrival[], p_positions bigint[], p_rows tid[] default null,
+    out ids bigint[]
 )
 language plpgsql as $$
 declare
     v_bytes bigint;
+    v_count integer;
 begin
     select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes from unnest(p_offers[:w.room]);
     if v_bytes > w.bytes then
@@ -25,7 +27,14 @@ begin
         return;
     end if;
 
-    if p_positions is null then
+    if p_rows is not null then
+        update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
+        where ctid = any (p_rows[:cardinality(ids)]);
+        get diagnostics v_count = row_count;
+        if v_count <> cardinality(ids) then
+            raise exception 'deliveries were changed without the lock of their subscription' using errcode = 'serialization_failure';
+        end if;
+    elsif p_positions is null then
         update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
         where message_id = any (ids) and subscription_id = p_subscription;
     else

@@ -16,7 +16,8 @@ begin
     if upper(v_span) - lower(v_span) = cardinality(p_ids) then
         return int8multirange(v_span);
     end if;
-    return (select range_agg(int8range(id, id + 1)) from unnest(p_ids) id);
+    -- Numbers sort much faster than ranges.
+    return (select range_agg(int8range(id, id + 1)) from (select unnest(p_ids) order by 1) sorted (id));
 end $$;
 
 create function @schema@.ids_in(p_ranges int8multirange) returns setof bigint

@@ -87,7 +87,8 @@ $$;
 -- p_leased. An exchange, whose own lease is not up to date, says which lanes are held.
 -- It returns the lane of each that it has queued in one.
 create function @schema@.park(
-    p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[], p_leased bigint[] default '{}', p_held text[] default null
+    p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[], p_leased bigint[] default '{}', p_held text[] default null,
+    p_limited boolean default false -- then plain ones are lined up at once too
 ) returns text[]
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
 declare
@@ -109,7 +110,8 @@ begin
     with parked as (
         insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
         select id, p_subscription, p_position + ordinality, due_at, size, lane, tenant, priority,
-               case when first then 'due'::@schema@.delivery_state else 'waiting' end, case when first then @schema@.rank_of(priority, due_at, v_now) end
+               case when first then 'due'::@schema@.delivery_state else 'waiting' end,
+               case when first then @schema@.rank_of(coalesce(priority, case when p_limited then 0::smallint end), due_at, v_now) end
         from (
             select *, lane = '' or ordinality in (select unnest(v_firsts)) as first
             from unnest(p_arrivals) with ordinality

@@ -7,9 +7,10 @@ create function @schema@.rank_of(priority smallint, due_at timestamptz, now time
 language sql immutable as $$ select case when due_at <= now then -priority end $$;
 
 -- line_from lists a tenant's deliveries of one rank, from a head on.
-create function @schema@.line_from(p_subscription integer, p_tenant text, head @schema@.place) returns setof @schema@.deliveries
+create function @schema@.line_from(p_subscription integer, p_tenant text, head @schema@.place)
+returns table (rank smallint, due_at timestamptz, message_id bigint, offer @schema@.arrival, attempts integer, suspicion smallint, address tid)
 language sql stable as $$
-    select * from @schema@.deliveries d
+    select d.rank, d.due_at, d.message_id, @schema@.offer_of(d), d.attempts, d.suspicion, d.ctid from @schema@.deliveries d
     where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank <= head.rank
       and (d.rank, d.due_at, d.message_id) >= (head.rank, head.due_at, head.message_id)
     order by d.rank, d.due_at, d.message_id
@@ -32,7 +33,8 @@ begin
         group by name) lined
     left join lateral (select heads from @schema@.tenants t where t.subscription_id = p_subscription and t.name = lined.name offset 0) t on true
     cross join lateral (
-        select case when t.heads is null and cardinality(lined.heads) = 1 then lined.heads
+        select case when cardinality(lined.heads) = 1 and t.heads is null then lined.heads
+                    when cardinality(lined.heads) = 1 and (t.heads[1]).rank = (lined.heads[1]).rank and t.heads[1] <= lined.heads[1] then t.heads
                     else array(select distinct on (h.rank) h from unnest(t.heads || lined.heads) h order by h.rank, h.due_at, h.message_id) end as heads
         offset 0) lowered
     where lowered.heads is distinct from t.heads
@@ -56,32 +58,28 @@ begin
 end $$;
 
 -- line_up_marked does a page of the marked deliveries whose time has come, and returns whether there are more.
-create function @schema@.line_up_marked(s @schema@.subscriptions) returns boolean
+-- p_first is what first_due gives.
+create function @schema@.line_up_marked(p_subscription integer, p_first @schema@.place) returns boolean
 language plpgsql as $$
 declare
     c_rows constant integer := 2000;
-    v_first record := @schema@.first_due(s);
     v_now   timestamptz := clock_timestamp();
     v_ids   bigint[];
 begin
-    if (v_first.due_at <= v_now) is not true then
-        return false;
-    end if;
     v_ids := array(
         select message_id from @schema@.deliveries d
-        where subscription_id = s.id and @schema@.in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+        where subscription_id = p_subscription and @schema@.in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (p_first.due_at, p_first.message_id)
         order by due_at, message_id
         limit c_rows);
-    perform @schema@.line_up(s.id, v_ids);
+    perform @schema@.line_up(p_subscription, v_ids);
     return cardinality(v_ids) = c_rows;
 end $$;
 
 -- line_up_plain sees to it that the p_room oldest with neither tenant nor priority are lined up, and returns
 -- how many there are. The rest stay where claim finds them once nothing is left to rank.
-create function @schema@.line_up_plain(s @schema@.subscriptions, p_room integer) returns integer
+create function @schema@.line_up_plain(p_subscription integer, p_room integer, p_first @schema@.place) returns integer
 language plpgsql as $$
 declare
-    v_first record;
     v_now   timestamptz := clock_timestamp();
     v_count integer;
     v_ids   bigint[];
@@ -90,18 +88,17 @@ begin
     if p_room = 0 then
         return 0;
     end if;
-    v_first := @schema@.first_due(s);
-    select h.* into v_head from @schema@.tenants t, unnest(t.heads) h where t.subscription_id = s.id and t.name = '' and h.rank = 0;
+    select h.* into v_head from @schema@.tenants t, unnest(t.heads) h where t.subscription_id = p_subscription and t.name = '' and h.rank = 0;
     select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
     from (
         (select rank, due_at, message_id from @schema@.deliveries d
-         where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+         where subscription_id = p_subscription and @schema@.in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (p_first.due_at, p_first.message_id)
          order by due_at, message_id limit p_room)
         union all
-        (select rank, due_at, message_id from @schema@.line_from(s.id, '', v_head) limit p_room)
+        (select rank, due_at, message_id from @schema@.line_from(p_subscription, '', v_head) limit p_room)
         order by 2, 3
         limit p_room) oldest;
-    perform @schema@.line_up(s.id, v_ids);
+    perform @schema@.line_up(p_subscription, v_ids);
     return v_count;
 end $$;
 

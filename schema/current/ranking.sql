@@ -8,6 +8,7 @@ language plpgsql as $$
 declare
     v_high  bigint := @schema@.last_message_id();
     v_found record;
+    v_first @schema@.place;
 begin
     marked := '{}';
     hidden := false;
@@ -22,9 +23,9 @@ begin
         return;
     end if;
 
-    v_found := @schema@.first_due(s);
-    if v_found.due_at <= clock_timestamp() then
-        ranks := hidden or marked <> '{}' or @schema@.pile_head(s.id, 'marked', v_found.due_at, v_found.id) <= clock_timestamp();
+    v_first := @schema@.first_due(s);
+    if v_first.due_at <= clock_timestamp() then
+        ranks := hidden or marked <> '{}' or @schema@.pile_head(s.id, 'marked', v_first.due_at, v_first.message_id) <= clock_timestamp();
     end if;
     if s.ranked and ranks is not true then
         ranks := exists (select from @schema@.tenants where subscription_id = s.id);
@@ -49,6 +50,7 @@ declare
     v_room  integer := w.room;
     v_short boolean;
     v_leapt record;
+    v_first @schema@.place;
 begin
     if p_marked <> '{}' and not (p_hidden and s.target is null and p_marked[1] <= s.last_id + p_page) then
         v_leapt := @schema@.leap(s, p_marked, p_held);
@@ -56,20 +58,25 @@ begin
         v_ahead := v_ahead or not v_leapt.whole;
     end if;
 
-    v_short := @schema@.line_up_plain(s, v_room) < v_room;
+    v_short := v_ahead;
+    if not v_ahead then
+        v_short := @schema@.line_up_plain(s.id, v_room, @schema@.first_due(s)) < v_room;
+    end if;
     w.room := 0;
     w.admit := case
         when v_ahead and s.in_force is null then greatest(p_page, w.admit)
-        when v_ahead or v_short then greatest(c_small, w.admit)
+        when v_short then greatest(c_small, w.admit)
         else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;
     if w.admit > 0 then
         more := (@schema@.admit(s, w, p_held, '{}', false)).more;
     end if;
-    if v_short then
-        perform @schema@.line_up_plain(s, v_room);
+    behind := false;
+    v_first := @schema@.first_due(s);
+    if v_first.due_at <= clock_timestamp() then
+        perform @schema@.line_up_plain(s.id, v_room, v_first) where v_short;
+        behind := @schema@.line_up_marked(s.id, v_first);
     end if;
-    behind := @schema@.line_up_marked(s);
     behind := @schema@.open_tenants(s) or behind or (v_ahead and more);
 end $$;
 
@@ -110,13 +117,16 @@ begin
         return;
     end if;
 
-    if v_rate is not null then
-        s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
-        update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
-    end if;
-    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), @schema@.slack_us(s.in_force -> 'tenant_rate'), (
+    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(s.in_force -> 'tenant_rate'), (
         select min(@schema@.slack_us(limits -> 'tenant_rate')) from @schema@.tenants
         where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
+    if v_rate is not null then
+        -- The later they count as leased, the more of the slack is left to the worker.
+        v_now := clock_timestamp();
+        s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
+        update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
+        start_by := least(start_by, v_now + @schema@.microseconds(@schema@.slack_us(v_rate)));
+    end if;
 end $$;
 
 -- in_rank_order sorts offers from the log as take_turns would, each lane by its first.

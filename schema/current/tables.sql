@@ -223,7 +223,7 @@ create index deliveries_lined on @schema@.deliveries (subscription_id, coalesce(
 create index deliveries_by_lane on @schema@.deliveries (subscription_id, lane, position)
     where state <> 'leased' and lane <> '';
 
--- A place in a tenant's line.
+-- A place in a tenant's line, or with no rank, among the due deliveries.
 create type @schema@.place as (rank smallint, due_at timestamptz, message_id bigint);
 
 -- A tenant of a subscription, for as long as it has deliveries lined up, runs under a limit, a rate to

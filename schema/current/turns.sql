@@ -57,7 +57,7 @@ create function @schema@.take_turns(
 language plpgsql as $$
 #variable_conflict use_column
 declare
-    c_width  constant integer := 256; -- tenants in a round
+    c_width  constant integer := 128; -- tenants in a round
     c_rounds constant integer := 32;
     c_stale  constant integer := 64;  -- a head is stored after about so many have been taken
     v_turns    jsonb := s.turns;
@@ -73,9 +73,10 @@ begin
     for i in 0 .. c_rounds loop
         exit when w.room <= 0 or w.bytes <= 0;
         if i = 0 then
-            continue when not w.suspect;
+            continue when not w.suspect or (@schema@.pile_head(s.id, 'apart', '-infinity', 0) <= p_now) is not true;
             select array_agg(@schema@.offer_of(d)) as offers, array_agg(d.attempts) as attempts, array_agg(d.suspicion::integer) as suspicions,
-                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed
+                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed,
+                   null::tid[] as rows
             into v_round
             from @schema@.first_suspect(s.id) d, @schema@.tenant_row(s.id, coalesce(d.tenant, '')) t
             where d.due_at <= p_now;
@@ -92,6 +93,7 @@ begin
             select array_agg(offer) filter (where taken) as offers, array_agg(attempts) filter (where taken) as attempts,
                    array_agg(suspicion::integer) filter (where taken) as suspicions, array_agg((offer).lane) filter (where taken) as lanes,
                    array_agg(name) filter (where taken) as tenants, array_agg((offer).id) filter (where taken and (offer).lane <> '') as heads,
+                   array_agg(address) filter (where taken) as rows,
                    array_agg(name) filter (where not taken and n > 1 and hashint8((offer).id) & (c_stale - 1) >= n - 1) as changed
             into v_round
             from (
@@ -101,13 +103,13 @@ begin
                     select least(v_quota, case when s.in_force is not null then @schema@.tenant_room(s, v_next.tenants[t.ordinality], p_now) end) as most
                     offset 0) a
                 cross join lateral (
-                    select @schema@.offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
-                    from (select * from @schema@.line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
+                    select *, row_number() over (rows unbounded preceding) as n
+                    from (select offer, attempts, suspicion, address from @schema@.line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
                 order by d.n, t.ordinality) in_turn;
             v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
         end if;
 
-        v_leased := @schema@.lease(s.id, w, v_round.offers, null);
+        v_leased := @schema@.lease(s.id, w, v_round.offers, null, v_round.rows);
         w := v_leased.w;
         v_taken := cardinality(v_leased.ids);
         ids := ids || v_leased.ids;
@@ -121,7 +123,8 @@ begin
         elsif v_taken > 0 then
             v_turns := coalesce(v_turns, '{}') || jsonb_build_object(v_next.rank::text, v_round.tenants[v_taken]);
         end if;
-        perform @schema@.review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
+        perform @schema@.review_tenants(
+            s, p_now, v_round.changed, case when s.in_force is not null then array_remove(v_round.tenants[:v_taken], '') end, null);
     end loop;
     -- Otherwise a plain backlog that fills the room would be ranked to its end.
     if v_turns ->> '0' = '' and not exists (select from @schema@.tenants where subscription_id = s.id) then

@@ -23,5 +23,5 @@ create type @schema@.reshaping as (
 
 create type @schema@.entry as (message_id bigint, at timestamptz, kind text, attempt integer, who text, error text);
 
--- A place in a tenant's line.
+-- A place in a tenant's line, or with no rank, among the due deliveries.
 create type @schema@.place as (rank smallint, due_at timestamptz, message_id bigint);

@@ -35,7 +35,7 @@ begin
         v_log.arrivals := @schema@.turn_away(s, v_log.arrivals);
     end if;
     if v_log.arrivals <> '{}' and w.room = 0 then
-        perform @schema@.park(s.id, s.last_position, v_log.arrivals, '{}', p_held);
+        perform @schema@.park(s.id, s.last_position, v_log.arrivals, '{}', p_held, s.in_force is not null);
     elsif v_log.arrivals <> '{}' then
         v_offer := @schema@.runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         if v_offer.marked then
@@ -457,7 +457,7 @@ AS $$
 #variable_conflict use_column
 declare
     c_new_share constant integer := 8; -- one in so many admissions is kept for new messages
-    v_first  record := @schema@.first_due(s);
+    v_first  @schema@.place := @schema@.first_due(s);
     v_now    timestamptz := clock_timestamp();
     v_heads  integer;
     v_run    integer;
@@ -475,7 +475,7 @@ begin
     select count(*) into v_heads from (
         select from @schema@.deliveries d
         where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
-          and (due_at, message_id) >= (v_first.due_at, v_first.id)
+          and (due_at, message_id) >= (v_first.due_at, v_first.message_id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
@@ -496,7 +496,7 @@ begin
             select * from (
                 select d from @schema@.deliveries d
                 where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now
-                  and (due_at, message_id) >= (v_first.due_at, v_first.id)
+                  and (due_at, message_id) >= (v_first.due_at, v_first.message_id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
@@ -932,6 +932,11 @@ begin
     elsif more then
         null; -- what is due may be withdrawn
     elsif v_ranks then
+        -- Where only rates are limited, quick handlers may take what they start in 5 ms, as p_run is for 100.
+        -- A worker of version 1 would not give back what then comes too late.
+        if s.in_force is not null and not s.in_force ? 'concurrency' and not s.counts_tenants and p_worker is not null then
+            w.slots := least(w.slots::bigint * (1 + w.run / 20), 1000000);
+        end if;
         -- All the workers read ahead, and each waits for the pages of the others.
         v_claimed := @schema@.serve(
             s, w, v_mine, v_sight.marked, v_sight.hidden, (p_ahead + cardinality(v_others)) / (1 + cardinality(v_others) / 2), v_theirs || p_lanes);
@@ -1082,8 +1087,8 @@ begin
     update @schema@.subscriptions set unsuccessful = unsuccessful + v_unsuccessful where id = s.id and v_unsuccessful > 0;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.first_due(s @schema@.subscriptions, OUT due_at timestamp with time zone, OUT id bigint)
- RETURNS record
+CREATE OR REPLACE FUNCTION @schema@.first_due(s @schema@.subscriptions, OUT first @schema@.place)
+ RETURNS @schema@.place
  LANGUAGE plpgsql
 AS $$
 declare
@@ -1098,7 +1103,7 @@ begin
     elsif s.due_until is not null then
         select f.due_from, f.due_from_id into s.due_from, s.due_from_id from @schema@.subscriptions f where f.id = s.id;
     end if;
-    select d.due_at, d.message_id into due_at, id
+    select d.due_at, d.message_id into first.due_at, first.message_id
     from unnest('{plain,marked}'::text[]) pile cross join lateral (
         select d.due_at, d.message_id from @schema@.deliveries d
         where d.subscription_id = s.id and @schema@.in_pile(d, pile) and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
@@ -1109,7 +1114,7 @@ begin
 
     if pg_stat_get_xact_tuples_returned('@schema@.deliveries_due'::regclass) - v_read > c_pile then
         update @schema@.subscriptions f
-        set due_from = least(due_at, v_now), due_from_id = case when due_at <= v_now then first_due.id else 0 end,
+        set due_from = least(first.due_at, v_now), due_from_id = case when first.due_at <= v_now then first.message_id else 0 end,
             due_until = case when v_expired is false then f.due_until else v_now + c_lasts end
         where f.id = s.id;
     elsif v_expired then
@@ -1154,6 +1159,7 @@ AS $$
 declare
     v_high  bigint := @schema@.last_message_id();
     v_found record;
+    v_first @schema@.place;
 begin
     marked := '{}';
     hidden := false;
@@ -1168,9 +1174,9 @@ begin
         return;
     end if;
 
-    v_found := @schema@.first_due(s);
-    if v_found.due_at <= clock_timestamp() then
-        ranks := hidden or marked <> '{}' or @schema@.pile_head(s.id, 'marked', v_found.due_at, v_found.id) <= clock_timestamp();
+    v_first := @schema@.first_due(s);
+    if v_first.due_at <= clock_timestamp() then
+        ranks := hidden or marked <> '{}' or @schema@.pile_head(s.id, 'marked', v_first.due_at, v_first.message_id) <= clock_timestamp();
     end if;
     if s.ranked and ranks is not true then
         ranks := exists (select from @schema@.tenants where subscription_id = s.id);
@@ -1254,6 +1260,7 @@ declare
     v_room  integer := w.room;
     v_short boolean;
     v_leapt record;
+    v_first @schema@.place;
 begin
     if p_marked <> '{}' and not (p_hidden and s.target is null and p_marked[1] <= s.last_id + p_page) then
         v_leapt := @schema@.leap(s, p_marked, p_held);
@@ -1261,20 +1268,25 @@ begin
         v_ahead := v_ahead or not v_leapt.whole;
     end if;
 
-    v_short := @schema@.line_up_plain(s, v_room) < v_room;
+    v_short := v_ahead;
+    if not v_ahead then
+        v_short := @schema@.line_up_plain(s.id, v_room, @schema@.first_due(s)) < v_room;
+    end if;
     w.room := 0;
     w.admit := case
         when v_ahead and s.in_force is null then greatest(p_page, w.admit)
-        when v_ahead or v_short then greatest(c_small, w.admit)
+        when v_short then greatest(c_small, w.admit)
         else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;
     if w.admit > 0 then
         more := (@schema@.admit(s, w, p_held, '{}', false)).more;
     end if;
-    if v_short then
-        perform @schema@.line_up_plain(s, v_room);
+    behind := false;
+    v_first := @schema@.first_due(s);
+    if v_first.due_at <= clock_timestamp() then
+        perform @schema@.line_up_plain(s.id, v_room, v_first) where v_short;
+        behind := @schema@.line_up_marked(s.id, v_first);
     end if;
-    behind := @schema@.line_up_marked(s);
     behind := @schema@.open_tenants(s) or behind or (v_ahead and more);
 end $$;
 
@@ -1785,12 +1797,13 @@ begin
                 limit 1) earlier)));
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.lease(p_subscription integer, INOUT w @schema@.request, p_offers @schema@.arrival[], p_positions bigint[], OUT ids bigint[])
+CREATE OR REPLACE FUNCTION @schema@.lease(p_subscription integer, INOUT w @schema@.request, p_offers @schema@.arrival[], p_positions bigint[], p_rows tid[] DEFAULT NULL::tid[], OUT ids bigint[])
  RETURNS record
  LANGUAGE plpgsql
 AS $$
 declare
     v_bytes bigint;
+    v_count integer;
 begin
     select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes from unnest(p_offers[:w.room]);
     if v_bytes > w.bytes then
@@ -1802,7 +1815,14 @@ begin
         return;
     end if;
 
-    if p_positions is null then
+    if p_rows is not null then
+        update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
+        where ctid = any (p_rows[:cardinality(ids)]);
+        get diagnostics v_count = row_count;
+        if v_count <> cardinality(ids) then
+            raise exception 'deliveries were changed without the lock of their subscription' using errcode = 'serialization_failure';
+        end if;
+    elsif p_positions is null then
         update @schema@.deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
         where message_id = any (ids) and subscription_id = p_subscription;
     else
@@ -1861,11 +1881,11 @@ begin
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.line_from(p_subscription integer, p_tenant text, head @schema@.place)
- RETURNS SETOF @schema@.deliveries
+ RETURNS TABLE(rank smallint, due_at timestamp with time zone, message_id bigint, offer @schema@.arrival, attempts integer, suspicion smallint, address tid)
  LANGUAGE sql
  STABLE
 AS $$
-    select * from @schema@.deliveries d
+    select d.rank, d.due_at, d.message_id, @schema@.offer_of(d), d.attempts, d.suspicion, d.ctid from @schema@.deliveries d
     where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank <= head.rank
       and (d.rank, d.due_at, d.message_id) >= (head.rank, head.due_at, head.message_id)
     order by d.rank, d.due_at, d.message_id
@@ -1889,34 +1909,29 @@ begin
     end if;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.line_up_marked(s @schema@.subscriptions)
+CREATE OR REPLACE FUNCTION @schema@.line_up_marked(p_subscription integer, p_first @schema@.place)
  RETURNS boolean
  LANGUAGE plpgsql
 AS $$
 declare
     c_rows constant integer := 2000;
-    v_first record := @schema@.first_due(s);
     v_now   timestamptz := clock_timestamp();
     v_ids   bigint[];
 begin
-    if (v_first.due_at <= v_now) is not true then
-        return false;
-    end if;
     v_ids := array(
         select message_id from @schema@.deliveries d
-        where subscription_id = s.id and @schema@.in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+        where subscription_id = p_subscription and @schema@.in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (p_first.due_at, p_first.message_id)
         order by due_at, message_id
         limit c_rows);
-    perform @schema@.line_up(s.id, v_ids);
+    perform @schema@.line_up(p_subscription, v_ids);
     return cardinality(v_ids) = c_rows;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.line_up_plain(s @schema@.subscriptions, p_room integer)
+CREATE OR REPLACE FUNCTION @schema@.line_up_plain(p_subscription integer, p_room integer, p_first @schema@.place)
  RETURNS integer
  LANGUAGE plpgsql
 AS $$
 declare
-    v_first record;
     v_now   timestamptz := clock_timestamp();
     v_count integer;
     v_ids   bigint[];
@@ -1925,18 +1940,17 @@ begin
     if p_room = 0 then
         return 0;
     end if;
-    v_first := @schema@.first_due(s);
-    select h.* into v_head from @schema@.tenants t, unnest(t.heads) h where t.subscription_id = s.id and t.name = '' and h.rank = 0;
+    select h.* into v_head from @schema@.tenants t, unnest(t.heads) h where t.subscription_id = p_subscription and t.name = '' and h.rank = 0;
     select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
     from (
         (select rank, due_at, message_id from @schema@.deliveries d
-         where subscription_id = s.id and @schema@.in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+         where subscription_id = p_subscription and @schema@.in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (p_first.due_at, p_first.message_id)
          order by due_at, message_id limit p_room)
         union all
-        (select rank, due_at, message_id from @schema@.line_from(s.id, '', v_head) limit p_room)
+        (select rank, due_at, message_id from @schema@.line_from(p_subscription, '', v_head) limit p_room)
         order by 2, 3
         limit p_room) oldest;
-    perform @schema@.line_up(s.id, v_ids);
+    perform @schema@.line_up(p_subscription, v_ids);
     return v_count;
 end $$;
 
@@ -2400,7 +2414,8 @@ begin
         group by name) lined
     left join lateral (select heads from @schema@.tenants t where t.subscription_id = p_subscription and t.name = lined.name offset 0) t on true
     cross join lateral (
-        select case when t.heads is null and cardinality(lined.heads) = 1 then lined.heads
+        select case when cardinality(lined.heads) = 1 and t.heads is null then lined.heads
+                    when cardinality(lined.heads) = 1 and (t.heads[1]).rank = (lined.heads[1]).rank and t.heads[1] <= lined.heads[1] then t.heads
                     else array(select distinct on (h.rank) h from unnest(t.heads || lined.heads) h order by h.rank, h.due_at, h.message_id) end as heads
         offset 0) lowered
     where lowered.heads is distinct from t.heads
@@ -2528,7 +2543,7 @@ begin
     where t like p.operand and starts_with(t, '$job/') = starts_with(p.pattern, '$job/');
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.park(p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[], p_leased bigint[] DEFAULT '{}'::bigint[], p_held text[] DEFAULT NULL::text[])
+CREATE OR REPLACE FUNCTION @schema@.park(p_subscription integer, p_position bigint, p_arrivals @schema@.arrival[], p_leased bigint[] DEFAULT '{}'::bigint[], p_held text[] DEFAULT NULL::text[], p_limited boolean DEFAULT false)
  RETURNS text[]
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -2555,7 +2570,8 @@ begin
     with parked as (
         insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
         select id, p_subscription, p_position + ordinality, due_at, size, lane, tenant, priority,
-               case when first then 'due'::@schema@.delivery_state else 'waiting' end, case when first then @schema@.rank_of(priority, due_at, v_now) end
+               case when first then 'due'::@schema@.delivery_state else 'waiting' end,
+               case when first then @schema@.rank_of(coalesce(priority, case when p_limited then 0::smallint end), due_at, v_now) end
         from (
             select *, lane = '' or ordinality in (select unnest(v_firsts)) as first
             from unnest(p_arrivals) with ordinality
@@ -2852,7 +2868,8 @@ begin
     if upper(v_span) - lower(v_span) = cardinality(p_ids) then
         return int8multirange(v_span);
     end if;
-    return (select range_agg(int8range(id, id + 1)) from unnest(p_ids) id);
+    -- Numbers sort much faster than ranges.
+    return (select range_agg(int8range(id, id + 1)) from (select unnest(p_ids) order by 1) sorted (id));
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.rank_of(priority smallint, due_at timestamp with time zone, now timestamp with time zone)
@@ -3441,13 +3458,16 @@ begin
         return;
     end if;
 
-    if v_rate is not null then
-        s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
-        update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
-    end if;
-    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(v_rate), @schema@.slack_us(s.in_force -> 'tenant_rate'), (
+    start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(s.in_force -> 'tenant_rate'), (
         select min(@schema@.slack_us(limits -> 'tenant_rate')) from @schema@.tenants
         where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
+    if v_rate is not null then
+        -- The later they count as leased, the more of the slack is left to the worker.
+        v_now := clock_timestamp();
+        s.started_at := @schema@.after_starts(v_rate, s.started_at, v_now, cardinality(ids));
+        update @schema@.subscriptions set started_at = s.started_at, opens_at = @schema@.closed_until(v_rate, s.started_at, v_now) where id = s.id;
+        start_by := least(start_by, v_now + @schema@.microseconds(@schema@.slack_us(v_rate)));
+    end if;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.set_paused(p_subscription integer, p_paused boolean)
@@ -3821,7 +3841,7 @@ CREATE OR REPLACE FUNCTION @schema@.take_turns(s @schema@.subscriptions, INOUT w
 AS $$
 #variable_conflict use_column
 declare
-    c_width  constant integer := 256; -- tenants in a round
+    c_width  constant integer := 128; -- tenants in a round
     c_rounds constant integer := 32;
     c_stale  constant integer := 64;  -- a head is stored after about so many have been taken
     v_turns    jsonb := s.turns;
@@ -3837,9 +3857,10 @@ begin
     for i in 0 .. c_rounds loop
         exit when w.room <= 0 or w.bytes <= 0;
         if i = 0 then
-            continue when not w.suspect;
+            continue when not w.suspect or (@schema@.pile_head(s.id, 'apart', '-infinity', 0) <= p_now) is not true;
             select array_agg(@schema@.offer_of(d)) as offers, array_agg(d.attempts) as attempts, array_agg(d.suspicion::integer) as suspicions,
-                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed
+                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed,
+                   null::tid[] as rows
             into v_round
             from @schema@.first_suspect(s.id) d, @schema@.tenant_row(s.id, coalesce(d.tenant, '')) t
             where d.due_at <= p_now;
@@ -3856,6 +3877,7 @@ begin
             select array_agg(offer) filter (where taken) as offers, array_agg(attempts) filter (where taken) as attempts,
                    array_agg(suspicion::integer) filter (where taken) as suspicions, array_agg((offer).lane) filter (where taken) as lanes,
                    array_agg(name) filter (where taken) as tenants, array_agg((offer).id) filter (where taken and (offer).lane <> '') as heads,
+                   array_agg(address) filter (where taken) as rows,
                    array_agg(name) filter (where not taken and n > 1 and hashint8((offer).id) & (c_stale - 1) >= n - 1) as changed
             into v_round
             from (
@@ -3865,13 +3887,13 @@ begin
                     select least(v_quota, case when s.in_force is not null then @schema@.tenant_room(s, v_next.tenants[t.ordinality], p_now) end) as most
                     offset 0) a
                 cross join lateral (
-                    select @schema@.offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
-                    from (select * from @schema@.line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
+                    select *, row_number() over (rows unbounded preceding) as n
+                    from (select offer, attempts, suspicion, address from @schema@.line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
                 order by d.n, t.ordinality) in_turn;
             v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
         end if;
 
-        v_leased := @schema@.lease(s.id, w, v_round.offers, null);
+        v_leased := @schema@.lease(s.id, w, v_round.offers, null, v_round.rows);
         w := v_leased.w;
         v_taken := cardinality(v_leased.ids);
         ids := ids || v_leased.ids;
@@ -3885,7 +3907,8 @@ begin
         elsif v_taken > 0 then
             v_turns := coalesce(v_turns, '{}') || jsonb_build_object(v_next.rank::text, v_round.tenants[v_taken]);
         end if;
-        perform @schema@.review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
+        perform @schema@.review_tenants(
+            s, p_now, v_round.changed, case when s.in_force is not null then array_remove(v_round.tenants[:v_taken], '') end, null);
     end loop;
     -- Otherwise a plain backlog that fills the room would be ranked to its end.
     if v_turns ->> '0' = '' and not exists (select from @schema@.tenants where subscription_id = s.id) then
