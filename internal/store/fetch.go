@@ -1,7 +1,9 @@
 package store
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -27,17 +29,18 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 	singles, runs := splitRuns(ids)
 	scan := func(rows pgx.Rows) error {
 		_, err := pgx.ForEachRow(rows,
-			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited, &row.Priority, &row.Withdrawn},
+			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited, &row.Withdrawn},
 			func() error {
 				c := byID[row.ID]
 				row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
+				row.Priority = priorityOf(row.Metadata)
 				*c = row
 				return nil
 			})
 		return err
 	}
 	const (
-		columns = `select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us, coalesce(@schema@.priority_of(metadata), 0), `
+		columns = `select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us, `
 		from    = ` from @schema@.read_messages($1::bigint[], $2::bigint[])`
 	)
 	query, args := columns+`false`+from, []any{singles, runs}
@@ -50,4 +53,13 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 		return fmt.Errorf("read leased messages: %w", err)
 	}
 	return nil
+}
+
+// priorityOf decodes only metadata that may have one. Whatever is wrong with it, delivery reports.
+func priorityOf(metadata []byte) int {
+	var entries map[string]string
+	if !bytes.Contains(metadata, []byte(wire.PriorityEntry)) || json.Unmarshal(metadata, &entries) != nil {
+		return 0
+	}
+	return wire.MarksOf(entries).Priority
 }

@@ -67,7 +67,10 @@ begin
     select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at),
            sum(marks) > 0
     into lanes, v_longest, v_latest, marked
-    from (select lane, count(*) as messages, max(due_at) as due_at, count(priority) as marks from unnest(p_arrivals) group by lane) by_lane;
+    from (
+        select (a).lane, count(*) as messages, max((a).due_at) as due_at, count((a).priority) as marks
+        from (select unnest(p_arrivals) as a) arrivals
+        group by 1) by_lane;
 
     v_blocked := array(select unnest(lanes) intersect select unnest(p_closed));
     if lanes <> '{}' then

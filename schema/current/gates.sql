@@ -17,11 +17,16 @@ declare
     v_bytes bigint;
     v_count integer;
 begin
-    select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes from unnest(p_offers[:w.room]);
+    if cardinality(p_offers) > w.room then
+        p_offers := p_offers[:w.room];
+    end if;
+    -- In a select list, unnest stores no rows, which is faster.
+    select coalesce(array_agg((o).id), '{}'), coalesce(sum((o).size), 0) into ids, v_bytes from (select unnest(p_offers) as o) offers;
     if v_bytes > w.bytes then
         select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes
-        from (select id, size, sum(size) over (rows unbounded preceding) - size as bytes_before from unnest(p_offers[:w.room])) o
+        from (select id, size, sum(size) over (rows unbounded preceding) - size as bytes_before from unnest(p_offers)) o
         where bytes_before < w.bytes;
+        p_offers := p_offers[:cardinality(ids)];
     end if;
     if ids = '{}' then
         return;
@@ -39,8 +44,8 @@ begin
         where message_id = any (ids) and subscription_id = p_subscription;
     else
         insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, lease_id, claim)
-        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, o.tenant, o.priority, 'leased', w.lease, w.claim
-        from unnest(p_offers[:cardinality(ids)]) with ordinality o;
+        select (o).id, p_subscription, position, (o).due_at, (o).size, (o).lane, (o).tenant, (o).priority, 'leased', w.lease, w.claim
+        from (select unnest(p_offers) as o, unnest(p_positions[:cardinality(ids)]) as position) offers;
     end if;
     w.room := w.room - cardinality(ids);
     w.bytes := w.bytes - v_bytes;

@@ -12,7 +12,7 @@ begin
     if coalesce(p_ids, '{}') = '{}' then
         return '{}';
     end if;
-    select int8range(min(id), max(id) + 1) into v_span from unnest(p_ids) id;
+    select int8range(min(id), max(id) + 1) into v_span from (select unnest(p_ids) as id) ids;
     if upper(v_span) - lower(v_span) = cardinality(p_ids) then
         return int8multirange(v_span);
     end if;

@@ -7,13 +7,13 @@ language sql immutable parallel safe as $$ select metadata ?| '{_outbox_tenant,_
 -- These two are NULL unless it is marked. A publisher of version 1 checks neither entry.
 create function @schema@.tenant_of(metadata jsonb) returns text
 language sql immutable parallel safe as $$
-    select case when @schema@.is_marked(metadata) then coalesce(left(metadata ->> '_outbox_tenant', 255), '') end
+    select case when metadata ? '_outbox_tenant' then coalesce(left(metadata ->> '_outbox_tenant', 255), '') when metadata ? '_outbox_priority' then '' end
 $$;
 
 create function @schema@.priority_of(metadata jsonb) returns smallint
 language sql immutable parallel safe as $$
     select case
-        when @schema@.is_marked(metadata) is not true then null
+        when (metadata ? '_outbox_priority') is not true then case when metadata ? '_outbox_tenant' then 0 end
         when metadata ->> '_outbox_priority' ~ '^-?[0-9]{1,9}$' then greatest(least((metadata ->> '_outbox_priority')::integer, 1000), -1000)
         else 0 end::smallint
 $$;

@@ -44,7 +44,7 @@ language plpgsql as $$
 declare
     c_new_share constant integer := 8; -- as in claim
     -- Starts wait while a page is read, and a limit does not make up for them afterwards.
-    c_small constant integer := least(p_page, 1000);
+    c_small constant integer := least(p_page, 500);
     -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
     v_ahead boolean := p_hidden or s.in_force is not null;
     v_room  integer := w.room;
@@ -64,7 +64,8 @@ begin
     end if;
     w.room := 0;
     w.admit := case
-        when v_ahead and s.in_force is null then greatest(p_page, w.admit)
+        when s.in_force is not null then greatest(c_small, least(v_room, @schema@.starts_allowed(s.in_force -> 'rate', s.started_at, clock_timestamp())))
+        when v_ahead then greatest(p_page, w.admit)
         when v_short then greatest(c_small, w.admit)
         else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;

@@ -1254,7 +1254,7 @@ AS $$
 declare
     c_new_share constant integer := 8; -- as in claim
     -- Starts wait while a page is read, and a limit does not make up for them afterwards.
-    c_small constant integer := least(p_page, 1000);
+    c_small constant integer := least(p_page, 500);
     -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
     v_ahead boolean := p_hidden or s.in_force is not null;
     v_room  integer := w.room;
@@ -1274,7 +1274,8 @@ begin
     end if;
     w.room := 0;
     w.admit := case
-        when v_ahead and s.in_force is null then greatest(p_page, w.admit)
+        when s.in_force is not null then greatest(c_small, least(v_room, @schema@.starts_allowed(s.in_force -> 'rate', s.started_at, clock_timestamp())))
+        when v_ahead then greatest(p_page, w.admit)
         when v_short then greatest(c_small, w.admit)
         else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;
@@ -1805,11 +1806,16 @@ declare
     v_bytes bigint;
     v_count integer;
 begin
-    select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes from unnest(p_offers[:w.room]);
+    if cardinality(p_offers) > w.room then
+        p_offers := p_offers[:w.room];
+    end if;
+    -- In a select list, unnest stores no rows, which is faster.
+    select coalesce(array_agg((o).id), '{}'), coalesce(sum((o).size), 0) into ids, v_bytes from (select unnest(p_offers) as o) offers;
     if v_bytes > w.bytes then
         select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes
-        from (select id, size, sum(size) over (rows unbounded preceding) - size as bytes_before from unnest(p_offers[:w.room])) o
+        from (select id, size, sum(size) over (rows unbounded preceding) - size as bytes_before from unnest(p_offers)) o
         where bytes_before < w.bytes;
+        p_offers := p_offers[:cardinality(ids)];
     end if;
     if ids = '{}' then
         return;
@@ -1827,8 +1833,8 @@ begin
         where message_id = any (ids) and subscription_id = p_subscription;
     else
         insert into @schema@.deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, lease_id, claim)
-        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, o.tenant, o.priority, 'leased', w.lease, w.claim
-        from unnest(p_offers[:cardinality(ids)]) with ordinality o;
+        select (o).id, p_subscription, position, (o).due_at, (o).size, (o).lane, (o).tenant, (o).priority, 'leased', w.lease, w.claim
+        from (select unnest(p_offers) as o, unnest(p_positions[:cardinality(ids)]) as position) offers;
     end if;
     w.room := w.room - cardinality(ids);
     w.bytes := w.bytes - v_bytes;
@@ -2686,7 +2692,7 @@ CREATE OR REPLACE FUNCTION @schema@.priority_of(metadata jsonb)
  IMMUTABLE PARALLEL SAFE
 AS $$
     select case
-        when @schema@.is_marked(metadata) is not true then null
+        when (metadata ? '_outbox_priority') is not true then case when metadata ? '_outbox_tenant' then 0 end
         when metadata ->> '_outbox_priority' ~ '^-?[0-9]{1,9}$' then greatest(least((metadata ->> '_outbox_priority')::integer, 1000), -1000)
         else 0 end::smallint
 $$;
@@ -2864,7 +2870,7 @@ begin
     if coalesce(p_ids, '{}') = '{}' then
         return '{}';
     end if;
-    select int8range(min(id), max(id) + 1) into v_span from unnest(p_ids) id;
+    select int8range(min(id), max(id) + 1) into v_span from (select unnest(p_ids) as id) ids;
     if upper(v_span) - lower(v_span) = cardinality(p_ids) then
         return int8multirange(v_span);
     end if;
@@ -3371,7 +3377,10 @@ begin
     select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at),
            sum(marks) > 0
     into lanes, v_longest, v_latest, marked
-    from (select lane, count(*) as messages, max(due_at) as due_at, count(priority) as marks from unnest(p_arrivals) group by lane) by_lane;
+    from (
+        select (a).lane, count(*) as messages, max((a).due_at) as due_at, count((a).priority) as marks
+        from (select unnest(p_arrivals) as a) arrivals
+        group by 1) by_lane;
 
     v_blocked := array(select unnest(lanes) intersect select unnest(p_closed));
     if lanes <> '{}' then
@@ -3956,7 +3965,7 @@ CREATE OR REPLACE FUNCTION @schema@.tenant_of(metadata jsonb)
  LANGUAGE sql
  IMMUTABLE PARALLEL SAFE
 AS $$
-    select case when @schema@.is_marked(metadata) then coalesce(left(metadata ->> '_outbox_tenant', 255), '') end
+    select case when metadata ? '_outbox_tenant' then coalesce(left(metadata ->> '_outbox_tenant', 255), '') when metadata ? '_outbox_priority' then '' end
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.tenant_room(s @schema@.subscriptions, t @schema@.tenants, p_now timestamp with time zone)
