@@ -187,7 +187,7 @@ func TestAChoiceReadsNoBacklogAndNoWaitingTenant(t *testing.T) {
 			w.Exec("analyze") // as it is found most often: empty
 			prepare(w)
 			marks{}.publish(w.DB, "", 20)
-			for range 7 {
+			for range 2*many/500 + 1 { // a page each
 				w.take(0)
 			}
 			assert.Less(t, w.entriesRead(), many/6)

@@ -208,7 +208,7 @@ begin
         v_log.arrivals := "outbox".turn_away(s, v_log.arrivals);
     end if;
     if v_log.arrivals <> '{}' and w.room = 0 then
-        perform "outbox".park(s.id, s.last_position, v_log.arrivals, '{}', p_held);
+        perform "outbox".park(s.id, s.last_position, v_log.arrivals, '{}', p_held, s.in_force is not null);
     elsif v_log.arrivals <> '{}' then
         v_offer := "outbox".runnable(s, w, v_log.arrivals, p_closed, p_spilled);
         if v_offer.marked then
@@ -798,7 +798,7 @@ CREATE FUNCTION outbox.claim(s outbox.subscriptions, INOUT w outbox.request, OUT
 #variable_conflict use_column
 declare
     c_new_share constant integer := 8; -- one in so many admissions is kept for new messages
-    v_first  record := "outbox".first_due(s);
+    v_first  "outbox".place := "outbox".first_due(s);
     v_now    timestamptz := clock_timestamp();
     v_heads  integer;
     v_run    integer;
@@ -816,7 +816,7 @@ begin
     select count(*) into v_heads from (
         select from "outbox".deliveries d
         where subscription_id = s.id and "outbox".in_pile(d, 'plain') and due_at <= v_now
-          and (due_at, message_id) >= (v_first.due_at, v_first.id)
+          and (due_at, message_id) >= (v_first.due_at, v_first.message_id)
         order by due_at
         limit w.slots) heads;
     v_run := least(w.run, w.room / greatest(v_heads, 1));
@@ -837,7 +837,7 @@ begin
             select * from (
                 select d from "outbox".deliveries d
                 where subscription_id = s.id and "outbox".in_pile(d, 'plain') and due_at <= v_now
-                  and (due_at, message_id) >= (v_first.due_at, v_first.id)
+                  and (due_at, message_id) >= (v_first.due_at, v_first.message_id)
                 order by due_at, message_id
                 limit w.room
                 for update skip locked) ordinary
@@ -1361,6 +1361,11 @@ begin
     elsif more then
         null; -- what is due may be withdrawn
     elsif v_ranks then
+        -- Where only rates are limited, quick handlers may take what they start in 5 ms, as p_run is for 100.
+        -- A worker of version 1 would not give back what then comes too late.
+        if s.in_force is not null and not s.in_force ? 'concurrency' and not s.counts_tenants and p_worker is not null then
+            w.slots := least(w.slots::bigint * (1 + w.run / 20), 1000000);
+        end if;
         -- All the workers read ahead, and each waits for the pages of the others.
         v_claimed := "outbox".serve(
             s, w, v_mine, v_sight.marked, v_sight.hidden, (p_ahead + cardinality(v_others)) / (1 + cardinality(v_others) / 2), v_theirs || p_lanes);
@@ -1545,7 +1550,7 @@ $$;
 -- Name: first_due(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.first_due(s outbox.subscriptions, OUT due_at timestamp with time zone, OUT id bigint) RETURNS record
+CREATE FUNCTION outbox.first_due(s outbox.subscriptions, OUT first outbox.place) RETURNS outbox.place
     LANGUAGE plpgsql
     AS $$
 declare
@@ -1560,7 +1565,7 @@ begin
     elsif s.due_until is not null then
         select f.due_from, f.due_from_id into s.due_from, s.due_from_id from "outbox".subscriptions f where f.id = s.id;
     end if;
-    select d.due_at, d.message_id into due_at, id
+    select d.due_at, d.message_id into first.due_at, first.message_id
     from unnest('{plain,marked}'::text[]) pile cross join lateral (
         select d.due_at, d.message_id from "outbox".deliveries d
         where d.subscription_id = s.id and "outbox".in_pile(d, pile) and (d.due_at, d.message_id) >= (s.due_from, s.due_from_id)
@@ -1571,7 +1576,7 @@ begin
 
     if pg_stat_get_xact_tuples_returned('"outbox".deliveries_due'::regclass) - v_read > c_pile then
         update "outbox".subscriptions f
-        set due_from = least(due_at, v_now), due_from_id = case when due_at <= v_now then first_due.id else 0 end,
+        set due_from = least(first.due_at, v_now), due_from_id = case when first.due_at <= v_now then first.message_id else 0 end,
             due_until = case when v_expired is false then f.due_until else v_now + c_lasts end
         where f.id = s.id;
     elsif v_expired then
@@ -1657,6 +1662,7 @@ CREATE FUNCTION outbox.foresee(s outbox.subscriptions, w outbox.request, OUT ran
 declare
     v_high  bigint := "outbox".last_message_id();
     v_found record;
+    v_first "outbox".place;
 begin
     marked := '{}';
     hidden := false;
@@ -1671,9 +1677,9 @@ begin
         return;
     end if;
 
-    v_found := "outbox".first_due(s);
-    if v_found.due_at <= clock_timestamp() then
-        ranks := hidden or marked <> '{}' or "outbox".pile_head(s.id, 'marked', v_found.due_at, v_found.id) <= clock_timestamp();
+    v_first := "outbox".first_due(s);
+    if v_first.due_at <= clock_timestamp() then
+        ranks := hidden or marked <> '{}' or "outbox".pile_head(s.id, 'marked', v_first.due_at, v_first.message_id) <= clock_timestamp();
     end if;
     if s.ranked and ranks is not true then
         ranks := exists (select from "outbox".tenants where subscription_id = s.id);
@@ -1799,12 +1805,13 @@ CREATE FUNCTION outbox.gather(s outbox.subscriptions, w outbox.request, p_marked
 declare
     c_new_share constant integer := 8; -- as in claim
     -- Starts wait while a page is read, and a limit does not make up for them afterwards.
-    c_small constant integer := least(p_page, 1000);
+    c_small constant integer := least(p_page, 500);
     -- Under a limit every message is parked anyway, and once it is, a waiting worker has nothing to poll for.
     v_ahead boolean := p_hidden or s.in_force is not null;
     v_room  integer := w.room;
     v_short boolean;
     v_leapt record;
+    v_first "outbox".place;
 begin
     if p_marked <> '{}' and not (p_hidden and s.target is null and p_marked[1] <= s.last_id + p_page) then
         v_leapt := "outbox".leap(s, p_marked, p_held);
@@ -1812,20 +1819,26 @@ begin
         v_ahead := v_ahead or not v_leapt.whole;
     end if;
 
-    v_short := "outbox".line_up_plain(s, v_room) < v_room;
+    v_short := v_ahead;
+    if not v_ahead then
+        v_short := "outbox".line_up_plain(s.id, v_room, "outbox".first_due(s)) < v_room;
+    end if;
     w.room := 0;
     w.admit := case
-        when v_ahead and s.in_force is null then greatest(p_page, w.admit)
-        when v_ahead or v_short then greatest(c_small, w.admit)
+        when s.in_force is not null then greatest(c_small, least(v_room, "outbox".starts_allowed(s.in_force -> 'rate', s.started_at, clock_timestamp())))
+        when v_ahead then greatest(p_page, w.admit)
+        when v_short then greatest(c_small, w.admit)
         else (w.admit + c_new_share - 1) / c_new_share end;
     more := false;
     if w.admit > 0 then
         more := ("outbox".admit(s, w, p_held, '{}', false)).more;
     end if;
-    if v_short then
-        perform "outbox".line_up_plain(s, v_room);
+    behind := false;
+    v_first := "outbox".first_due(s);
+    if v_first.due_at <= clock_timestamp() then
+        perform "outbox".line_up_plain(s.id, v_room, v_first) where v_short;
+        behind := "outbox".line_up_marked(s.id, v_first);
     end if;
-    behind := "outbox".line_up_marked(s);
     behind := "outbox".open_tenants(s) or behind or (v_ahead and more);
 end $$;
 
@@ -2511,32 +2524,45 @@ end $$;
 
 
 --
--- Name: lease(integer, outbox.request, outbox.arrival[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: lease(integer, outbox.request, outbox.arrival[], bigint[], tid[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.lease(p_subscription integer, INOUT w outbox.request, p_offers outbox.arrival[], p_positions bigint[], OUT ids bigint[]) RETURNS record
+CREATE FUNCTION outbox.lease(p_subscription integer, INOUT w outbox.request, p_offers outbox.arrival[], p_positions bigint[], p_rows tid[] DEFAULT NULL::tid[], OUT ids bigint[]) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
     v_bytes bigint;
+    v_count integer;
 begin
-    select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes from unnest(p_offers[:w.room]);
+    if cardinality(p_offers) > w.room then
+        p_offers := p_offers[:w.room];
+    end if;
+    -- In a select list, unnest stores no rows, which is faster.
+    select coalesce(array_agg((o).id), '{}'), coalesce(sum((o).size), 0) into ids, v_bytes from (select unnest(p_offers) as o) offers;
     if v_bytes > w.bytes then
         select coalesce(array_agg(id), '{}'), coalesce(sum(size), 0) into ids, v_bytes
-        from (select id, size, sum(size) over (rows unbounded preceding) - size as bytes_before from unnest(p_offers[:w.room])) o
+        from (select id, size, sum(size) over (rows unbounded preceding) - size as bytes_before from unnest(p_offers)) o
         where bytes_before < w.bytes;
+        p_offers := p_offers[:cardinality(ids)];
     end if;
     if ids = '{}' then
         return;
     end if;
 
-    if p_positions is null then
+    if p_rows is not null then
+        update "outbox".deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
+        where ctid = any (p_rows[:cardinality(ids)]);
+        get diagnostics v_count = row_count;
+        if v_count <> cardinality(ids) then
+            raise exception 'deliveries were changed without the lock of their subscription' using errcode = 'serialization_failure';
+        end if;
+    elsif p_positions is null then
         update "outbox".deliveries set state = 'leased', lease_id = w.lease, claim = w.claim, rank = null
         where message_id = any (ids) and subscription_id = p_subscription;
     else
         insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, lease_id, claim)
-        select o.id, p_subscription, p_positions[o.ordinality], o.due_at, o.size, o.lane, o.tenant, o.priority, 'leased', w.lease, w.claim
-        from unnest(p_offers[:cardinality(ids)]) with ordinality o;
+        select (o).id, p_subscription, position, (o).due_at, (o).size, (o).lane, (o).tenant, (o).priority, 'leased', w.lease, w.claim
+        from (select unnest(p_offers) as o, unnest(p_positions[:cardinality(ids)]) as position) offers;
     end if;
     w.room := w.room - cardinality(ids);
     w.bytes := w.bytes - v_bytes;
@@ -2614,10 +2640,10 @@ $$;
 -- Name: line_from(integer, text, outbox.place); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.line_from(p_subscription integer, p_tenant text, head outbox.place) RETURNS SETOF outbox.deliveries
+CREATE FUNCTION outbox.line_from(p_subscription integer, p_tenant text, head outbox.place) RETURNS TABLE(rank smallint, due_at timestamp with time zone, message_id bigint, offer outbox.arrival, attempts integer, suspicion smallint, address tid)
     LANGUAGE sql STABLE
     AS $$
-    select * from "outbox".deliveries d
+    select d.rank, d.due_at, d.message_id, "outbox".offer_of(d), d.attempts, d.suspicion, d.ctid from "outbox".deliveries d
     where d.subscription_id = p_subscription and coalesce(d.tenant, '') = p_tenant collate "C" and d.rank <= head.rank
       and (d.rank, d.due_at, d.message_id) >= (head.rank, head.due_at, head.message_id)
     order by d.rank, d.due_at, d.message_id
@@ -2647,40 +2673,35 @@ end $$;
 
 
 --
--- Name: line_up_marked(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: line_up_marked(integer, outbox.place); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.line_up_marked(s outbox.subscriptions) RETURNS boolean
+CREATE FUNCTION outbox.line_up_marked(p_subscription integer, p_first outbox.place) RETURNS boolean
     LANGUAGE plpgsql
     AS $$
 declare
     c_rows constant integer := 2000;
-    v_first record := "outbox".first_due(s);
     v_now   timestamptz := clock_timestamp();
     v_ids   bigint[];
 begin
-    if (v_first.due_at <= v_now) is not true then
-        return false;
-    end if;
     v_ids := array(
         select message_id from "outbox".deliveries d
-        where subscription_id = s.id and "outbox".in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+        where subscription_id = p_subscription and "outbox".in_pile(d, 'marked') and due_at <= v_now and (due_at, message_id) >= (p_first.due_at, p_first.message_id)
         order by due_at, message_id
         limit c_rows);
-    perform "outbox".line_up(s.id, v_ids);
+    perform "outbox".line_up(p_subscription, v_ids);
     return cardinality(v_ids) = c_rows;
 end $$;
 
 
 --
--- Name: line_up_plain(outbox.subscriptions, integer); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: line_up_plain(integer, integer, outbox.place); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.line_up_plain(s outbox.subscriptions, p_room integer) RETURNS integer
+CREATE FUNCTION outbox.line_up_plain(p_subscription integer, p_room integer, p_first outbox.place) RETURNS integer
     LANGUAGE plpgsql
     AS $$
 declare
-    v_first record;
     v_now   timestamptz := clock_timestamp();
     v_count integer;
     v_ids   bigint[];
@@ -2689,18 +2710,17 @@ begin
     if p_room = 0 then
         return 0;
     end if;
-    v_first := "outbox".first_due(s);
-    select h.* into v_head from "outbox".tenants t, unnest(t.heads) h where t.subscription_id = s.id and t.name = '' and h.rank = 0;
+    select h.* into v_head from "outbox".tenants t, unnest(t.heads) h where t.subscription_id = p_subscription and t.name = '' and h.rank = 0;
     select count(*), array_agg(message_id) filter (where rank is null) into v_count, v_ids
     from (
         (select rank, due_at, message_id from "outbox".deliveries d
-         where subscription_id = s.id and "outbox".in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (v_first.due_at, v_first.id)
+         where subscription_id = p_subscription and "outbox".in_pile(d, 'plain') and due_at <= v_now and (due_at, message_id) >= (p_first.due_at, p_first.message_id)
          order by due_at, message_id limit p_room)
         union all
-        (select rank, due_at, message_id from "outbox".line_from(s.id, '', v_head) limit p_room)
+        (select rank, due_at, message_id from "outbox".line_from(p_subscription, '', v_head) limit p_room)
         order by 2, 3
         limit p_room) oldest;
-    perform "outbox".line_up(s.id, v_ids);
+    perform "outbox".line_up(p_subscription, v_ids);
     return v_count;
 end $$;
 
@@ -3285,7 +3305,8 @@ begin
         group by name) lined
     left join lateral (select heads from "outbox".tenants t where t.subscription_id = p_subscription and t.name = lined.name offset 0) t on true
     cross join lateral (
-        select case when t.heads is null and cardinality(lined.heads) = 1 then lined.heads
+        select case when cardinality(lined.heads) = 1 and t.heads is null then lined.heads
+                    when cardinality(lined.heads) = 1 and (t.heads[1]).rank = (lined.heads[1]).rank and t.heads[1] <= lined.heads[1] then t.heads
                     else array(select distinct on (h.rank) h from unnest(t.heads || lined.heads) h order by h.rank, h.due_at, h.message_id) end as heads
         offset 0) lowered
     where lowered.heads is distinct from t.heads
@@ -3433,10 +3454,10 @@ end $_$;
 
 
 --
--- Name: park(integer, bigint, outbox.arrival[], bigint[], text[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: park(integer, bigint, outbox.arrival[], bigint[], text[], boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.park(p_subscription integer, p_position bigint, p_arrivals outbox.arrival[], p_leased bigint[] DEFAULT '{}'::bigint[], p_held text[] DEFAULT NULL::text[]) RETURNS text[]
+CREATE FUNCTION outbox.park(p_subscription integer, p_position bigint, p_arrivals outbox.arrival[], p_leased bigint[] DEFAULT '{}'::bigint[], p_held text[] DEFAULT NULL::text[], p_limited boolean DEFAULT false) RETURNS text[]
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -3462,7 +3483,8 @@ begin
     with parked as (
         insert into "outbox".deliveries (message_id, subscription_id, position, due_at, size, lane, tenant, priority, state, rank)
         select id, p_subscription, p_position + ordinality, due_at, size, lane, tenant, priority,
-               case when first then 'due'::"outbox".delivery_state else 'waiting' end, case when first then "outbox".rank_of(priority, due_at, v_now) end
+               case when first then 'due'::"outbox".delivery_state else 'waiting' end,
+               case when first then "outbox".rank_of(coalesce(priority, case when p_limited then 0::smallint end), due_at, v_now) end
         from (
             select *, lane = '' or ordinality in (select unnest(v_firsts)) as first
             from unnest(p_arrivals) with ordinality
@@ -3625,7 +3647,7 @@ CREATE FUNCTION outbox.priority_of(metadata jsonb) RETURNS smallint
     LANGUAGE sql IMMUTABLE PARALLEL SAFE
     AS $_$
     select case
-        when "outbox".is_marked(metadata) is not true then null
+        when (metadata ? '_outbox_priority') is not true then case when metadata ? '_outbox_tenant' then 0 end
         when metadata ->> '_outbox_priority' ~ '^-?[0-9]{1,9}$' then greatest(least((metadata ->> '_outbox_priority')::integer, 1000), -1000)
         else 0 end::smallint
 $_$;
@@ -3852,11 +3874,12 @@ begin
     if coalesce(p_ids, '{}') = '{}' then
         return '{}';
     end if;
-    select int8range(min(id), max(id) + 1) into v_span from unnest(p_ids) id;
+    select int8range(min(id), max(id) + 1) into v_span from (select unnest(p_ids) as id) ids;
     if upper(v_span) - lower(v_span) = cardinality(p_ids) then
         return int8multirange(v_span);
     end if;
-    return (select range_agg(int8range(id, id + 1)) from unnest(p_ids) id);
+    -- Numbers sort much faster than ranges.
+    return (select range_agg(int8range(id, id + 1)) from (select unnest(p_ids) order by 1) sorted (id));
 end $$;
 
 
@@ -4463,7 +4486,10 @@ begin
     select coalesce(array_agg(lane) filter (where lane <> ''), '{}'), coalesce(max(messages) filter (where lane <> ''), 0), max(due_at),
            sum(marks) > 0
     into lanes, v_longest, v_latest, marked
-    from (select lane, count(*) as messages, max(due_at) as due_at, count(priority) as marks from unnest(p_arrivals) group by lane) by_lane;
+    from (
+        select (a).lane, count(*) as messages, max((a).due_at) as due_at, count((a).priority) as marks
+        from (select unnest(p_arrivals) as a) arrivals
+        group by 1) by_lane;
 
     v_blocked := array(select unnest(lanes) intersect select unnest(p_closed));
     if lanes <> '{}' then
@@ -4561,13 +4587,16 @@ begin
         return;
     end if;
 
-    if v_rate is not null then
-        s.started_at := "outbox".after_starts(v_rate, s.started_at, v_now, cardinality(ids));
-        update "outbox".subscriptions set started_at = s.started_at, opens_at = "outbox".closed_until(v_rate, s.started_at, v_now) where id = s.id;
-    end if;
-    start_by := v_now + "outbox".microseconds(least("outbox".slack_us(v_rate), "outbox".slack_us(s.in_force -> 'tenant_rate'), (
+    start_by := v_now + "outbox".microseconds(least("outbox".slack_us(s.in_force -> 'tenant_rate'), (
         select min("outbox".slack_us(limits -> 'tenant_rate')) from "outbox".tenants
         where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
+    if v_rate is not null then
+        -- The later they count as leased, the more of the slack is left to the worker.
+        v_now := clock_timestamp();
+        s.started_at := "outbox".after_starts(v_rate, s.started_at, v_now, cardinality(ids));
+        update "outbox".subscriptions set started_at = s.started_at, opens_at = "outbox".closed_until(v_rate, s.started_at, v_now) where id = s.id;
+        start_by := least(start_by, v_now + "outbox".microseconds("outbox".slack_us(v_rate)));
+    end if;
 end $$;
 
 
@@ -5062,7 +5091,7 @@ CREATE FUNCTION outbox.take_turns(s outbox.subscriptions, INOUT w outbox.request
     AS $$
 #variable_conflict use_column
 declare
-    c_width  constant integer := 256; -- tenants in a round
+    c_width  constant integer := 128; -- tenants in a round
     c_rounds constant integer := 32;
     c_stale  constant integer := 64;  -- a head is stored after about so many have been taken
     v_turns    jsonb := s.turns;
@@ -5078,9 +5107,10 @@ begin
     for i in 0 .. c_rounds loop
         exit when w.room <= 0 or w.bytes <= 0;
         if i = 0 then
-            continue when not w.suspect;
+            continue when not w.suspect or ("outbox".pile_head(s.id, 'apart', '-infinity', 0) <= p_now) is not true;
             select array_agg("outbox".offer_of(d)) as offers, array_agg(d.attempts) as attempts, array_agg(d.suspicion::integer) as suspicions,
-                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed
+                   array_agg(d.lane) as lanes, array_agg(t.name) as tenants, null::bigint[] as heads, array_agg(t.name) as changed,
+                   null::tid[] as rows
             into v_round
             from "outbox".first_suspect(s.id) d, "outbox".tenant_row(s.id, coalesce(d.tenant, '')) t
             where d.due_at <= p_now;
@@ -5097,6 +5127,7 @@ begin
             select array_agg(offer) filter (where taken) as offers, array_agg(attempts) filter (where taken) as attempts,
                    array_agg(suspicion::integer) filter (where taken) as suspicions, array_agg((offer).lane) filter (where taken) as lanes,
                    array_agg(name) filter (where taken) as tenants, array_agg((offer).id) filter (where taken and (offer).lane <> '') as heads,
+                   array_agg(address) filter (where taken) as rows,
                    array_agg(name) filter (where not taken and n > 1 and hashint8((offer).id) & (c_stale - 1) >= n - 1) as changed
             into v_round
             from (
@@ -5106,13 +5137,13 @@ begin
                     select least(v_quota, case when s.in_force is not null then "outbox".tenant_room(s, v_next.tenants[t.ordinality], p_now) end) as most
                     offset 0) a
                 cross join lateral (
-                    select "outbox".offer_of(d) as offer, d.attempts, d.suspicion, row_number() over (rows unbounded preceding) as n
-                    from (select * from "outbox".line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
+                    select *, row_number() over (rows unbounded preceding) as n
+                    from (select offer, attempts, suspicion, address from "outbox".line_from(s.id, t.name, t.heads[1]) limit a.most + 1) d) d
                 order by d.n, t.ordinality) in_turn;
             v_round.changed := array(select name from unnest(v_next.tenants) except select unnest(v_round.changed));
         end if;
 
-        v_leased := "outbox".lease(s.id, w, v_round.offers, null);
+        v_leased := "outbox".lease(s.id, w, v_round.offers, null, v_round.rows);
         w := v_leased.w;
         v_taken := cardinality(v_leased.ids);
         ids := ids || v_leased.ids;
@@ -5126,7 +5157,8 @@ begin
         elsif v_taken > 0 then
             v_turns := coalesce(v_turns, '{}') || jsonb_build_object(v_next.rank::text, v_round.tenants[v_taken]);
         end if;
-        perform "outbox".review_tenants(s, p_now, v_round.changed, case when s.in_force is not null then v_round.tenants[:v_taken] end, null);
+        perform "outbox".review_tenants(
+            s, p_now, v_round.changed, case when s.in_force is not null then array_remove(v_round.tenants[:v_taken], '') end, null);
     end loop;
     -- Otherwise a plain backlog that fills the room would be ranked to its end.
     if v_turns ->> '0' = '' and not exists (select from "outbox".tenants where subscription_id = s.id) then
@@ -5183,7 +5215,7 @@ CREATE FUNCTION outbox.tenant_limits(p_in_force jsonb, p_name text, p_own jsonb)
 CREATE FUNCTION outbox.tenant_of(metadata jsonb) RETURNS text
     LANGUAGE sql IMMUTABLE PARALLEL SAFE
     AS $$
-    select case when "outbox".is_marked(metadata) then coalesce(left(metadata ->> '_outbox_tenant', 255), '') end
+    select case when metadata ? '_outbox_tenant' then coalesce(left(metadata ->> '_outbox_tenant', 255), '') when metadata ? '_outbox_priority' then '' end
 $$;
 
 
@@ -5798,38 +5830,38 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 01:48:41.272204+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 01:48:41.276465+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '745', '2016-12-30 02:12:52.597065+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '746', '2016-12-30 02:12:52.602856+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 01:48:41.328794+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 01:48:41.328904+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 01:48:41.452798+00', 745053805067842278, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 01:48:41.452493+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 01:48:41.452827+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 01:48:41.452847+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 01:48:41.452895+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 02:48:41.453175+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 01:48:41.453209+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 02:48:41.453219+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 02:12:52.662211+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 02:12:52.662348+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 02:12:52.843842+00', 3060015694048363260, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 02:12:52.843344+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 02:12:52.843896+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 02:12:52.843921+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 02:12:52.843952+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 03:12:52.844382+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 02:12:52.844489+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 03:12:52.844502+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (28, 17, '8990-01-01 00:00:00+00', NULL, NULL, 5, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 01:48:41.452838+00', 745053805067842278, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 01:48:41.544344+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 01:48:41.544345+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 02:48:41.544471+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 01:48:41.544472+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 02:12:52.843909+00', 3060015694048363260, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 02:12:52.964831+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 02:12:52.964834+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 03:12:52.992279+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 02:12:52.992281+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 01:48:41.235552+00', 'failed', 1, 'vm:3257', 'a first attempt fails');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 01:48:41.257419+00', 'succeeded', 2, 'vm:3257', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 01:48:41.544345+00', 'failed', 1, 'vm:3257', 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 01:48:41.544472+00', 'failed', 1, 'vm:3257', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 02:12:52.503758+00', 'failed', 1, 'vm:9408', 'a first attempt fails');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 02:12:52.561648+00', 'succeeded', 2, 'vm:9408', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 02:12:52.964834+00', 'failed', 1, 'vm:9408', 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 02:12:52.992281+00', 'failed', 1, 'vm:9408', 'the bank is closed');
 
 
 --
@@ -5842,19 +5874,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.512772+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.515702+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.552107+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.553308+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.554342+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 01:48:41.555132+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 02:12:52.946005+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 02:12:52.948515+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 02:12:53.003888+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 02:12:53.005652+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 02:12:53.006825+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 02:12:53.007956+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 745053805067842278, 9, '2016-12-30 02:48:41.55721+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:3257');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 3060015694048363260, 9, '2016-12-30 03:12:53.01167+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:9408');
 
 
 --
@@ -5867,85 +5899,85 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 01:48:41.189444+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 01:48:41.267548+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 01:48:41.275334+00', '2016-12-30 01:48:41.275083+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 01:48:41.276558+00', '2016-12-30 01:48:41.276531+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2016-12-30 01:48:41.328794+00', NULL, NULL, '$job/tenants/note', '', '83a33c62-c97b-4a45-9b74-e97ea2ceff3b', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-30 01:48:41.328904+00', NULL, NULL, '$job/tenants/note', '', '021d223d-367a-4946-98ef-14d57a0cb474', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2016-12-30 01:48:41.328916+00', NULL, NULL, '$job/tenants/note', '', 'd87f945d-34d1-435d-9560-ec97d8c7fa15', '{"_outbox_tenant": "other"}', '\x226f7468657222');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2016-12-30 01:48:41.404487+00', NULL, NULL, '$job/default/note', '', 'dc1aecdc-f3ef-4c16-a305-6994e0e44df2', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2016-12-30 01:48:41.443732+00', NULL, NULL, '$job/default/note', '', '185d4db8-1330-4503-8558-652aa5852d42', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2016-12-30 01:48:41.449311+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2016-12-30 01:48:41.452107+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2016-12-30 01:48:41.452138+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2016-12-30 01:48:41.45215+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2016-12-30 01:48:41.45216+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2016-12-30 01:48:41.452169+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2016-12-30 01:48:41.452459+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2016-12-30 01:48:41.452493+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2016-12-30 01:48:41.452798+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2016-12-30 01:48:41.452827+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2016-12-30 01:48:41.452838+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2016-12-30 01:48:41.452847+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2016-12-30 01:48:41.452856+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2016-12-30 01:48:41.452895+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2016-12-30 01:48:41.45318+00', '2016-12-30 02:48:41.453175+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2016-12-30 01:48:41.453209+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2016-12-30 01:48:41.45322+00', '2016-12-30 02:48:41.453219+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2016-12-30 01:48:41.453235+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '791', '2016-12-30 01:48:41.588621+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '791', '2016-12-30 01:48:41.588677+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '791', '2016-12-30 01:48:41.588688+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '791', '2016-12-30 01:48:41.588697+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 02:12:52.444299+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '745', '2016-12-30 02:12:52.591542+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '746', '2016-12-30 02:12:52.601376+00', '2016-12-30 02:12:52.601003+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '746', '2016-12-30 02:12:52.602985+00', '2016-12-30 02:12:52.602954+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '752', '2016-12-30 02:12:52.662211+00', NULL, NULL, '$job/tenants/note', '', 'b946421f-d883-4c3c-ad3a-0ec2fa7a5034', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '752', '2016-12-30 02:12:52.662348+00', NULL, NULL, '$job/tenants/note', '', 'ae4897c0-3149-4ad4-afe2-c99d0489efe2', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '752', '2016-12-30 02:12:52.662362+00', NULL, NULL, '$job/tenants/note', '', 'a90349e5-55a7-49a3-88a0-8e0069aad9ba', '{"_outbox_tenant": "other"}', '\x226f7468657222');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '756', '2016-12-30 02:12:52.750178+00', NULL, NULL, '$job/default/note', '', '5e86fa70-b5dd-4073-9974-3e6bd8162afc', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '763', '2016-12-30 02:12:52.826066+00', NULL, NULL, '$job/default/note', '', '38ebcf5d-204e-4934-873a-be2c8a63be41', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '765', '2016-12-30 02:12:52.835577+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '767', '2016-12-30 02:12:52.84271+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '767', '2016-12-30 02:12:52.842766+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '767', '2016-12-30 02:12:52.842781+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '767', '2016-12-30 02:12:52.842792+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '767', '2016-12-30 02:12:52.842811+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '768', '2016-12-30 02:12:52.843305+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '768', '2016-12-30 02:12:52.843344+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '769', '2016-12-30 02:12:52.843842+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '769', '2016-12-30 02:12:52.843896+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '769', '2016-12-30 02:12:52.843909+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '769', '2016-12-30 02:12:52.843921+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '769', '2016-12-30 02:12:52.843931+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '769', '2016-12-30 02:12:52.843952+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '770', '2016-12-30 02:12:52.844439+00', '2016-12-30 03:12:52.844382+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '770', '2016-12-30 02:12:52.844489+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '770', '2016-12-30 02:12:52.844503+00', '2016-12-30 03:12:52.844502+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '770', '2016-12-30 02:12:52.844524+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '790', '2016-12-30 02:12:53.049429+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '790', '2016-12-30 02:12:53.049503+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '790', '2016-12-30 02:12:53.049517+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '790', '2016-12-30 02:12:53.049529+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 01:48:41.059743+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 01:48:41.091553+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 02:12:52.248517+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 02:12:52.308615+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 01:48:41.409462+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 02:12:52.758724+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:48:41.250503+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 01:48:41.254421+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 02:12:52.517045+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 02:12:52.526554+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724908080060030151, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724914311439447246, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 01:48:41.412035+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.42619+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 01:48:41.195262+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.218946+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 01:48:41.27952+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.351203+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 01:48:41.326657+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 01:48:41.44788+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.44788+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 01:48:41.463677+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2016-12-30 01:48:41.483103+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 02:12:52.762124+00', 8, '760:760:', NULL, NULL, NULL, 0, 0, '2016-12-30 02:12:52.785714+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 02:12:52.452853+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 02:12:52.482669+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 02:12:52.604626+00', 7, '753:753:', NULL, NULL, NULL, 0, 0, '2016-12-30 02:12:52.690007+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 02:12:52.659377+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 02:12:52.828276+00', 0, '764:764:', NULL, NULL, NULL, 0, 0, '2016-12-30 02:12:52.828276+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 02:12:52.863913+00', 28, '765:772:765', NULL, NULL, NULL, 0, 0, '2016-12-30 02:12:52.895346+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
 
 
 --
 -- Data for Name: tenants; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2016-12-30 01:48:41.328904+00\",6)","(0,\"2016-12-30 01:48:41.328794+00\",5)"}', NULL);
+INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2016-12-30 02:12:52.662348+00\",6)","(0,\"2016-12-30 02:12:52.662211+00\",5)"}', NULL);
 
 
 --
