@@ -16,9 +16,9 @@ var hourly = outbox.Rate{Count: 1, Per: time.Hour}
 
 func limited(limits outbox.Limits) subscriber.Config { return subscriber.Config{Limits: limits} }
 
-// awaitHeld waits until everything is admitted, and a tenant's messages are held for a reason.
-func awaitHeld(db *testdb.DB, tenant, reason string) {
-	db.Await(`select outbox.held_by(s, $1) is not distinct from nullif($2, '') and last_id = outbox.last_message_id() from outbox.subscriptions s`, tenant, reason)
+// awaitHeld waits until everything is admitted, and tenant a's messages are held for a reason.
+func awaitHeld(db *testdb.DB, reason string) {
+	db.Await(`select (outbox.held_by(s, 'a') = $1) is true and last_id = outbox.last_message_id() from outbox.subscriptions s`, reason)
 }
 
 func leased(db *testdb.DB) int {
@@ -36,7 +36,7 @@ func TestAWorkerThatLeavesPassesItsPlacesOn(t *testing.T) {
 	receiveByID(t, messages, 2)
 	config.PollInterval = time.Hour
 	staying := subscribe(t, db.Pool, "t", config)
-	awaitHeld(db, "a", "concurrency")
+	awaitHeld(db, "concurrency")
 	assert.Equal(t, 2, leased(db))
 
 	require.NoError(t, leaving.Close())
@@ -52,7 +52,7 @@ func TestADeployChangesTheLimitsOfWorkersThatGoOn(t *testing.T) {
 	publish(t, db, "t", ofTenant("a", 5)...)
 	old := subscribe(t, db.Pool, "t", limited(outbox.Limits{TenantConcurrency: 1}))
 	expect(t, old, "a1")
-	awaitHeld(db, "a", "tenant_concurrency")
+	awaitHeld(db, "tenant_concurrency")
 	require.NoError(t, newSubscriber(t, db.Pool, subscriber.Config{}).SubscribeInitialize("t"))
 	assert.Equal(t, "tenant_concurrency", testdb.Value[string](db, "select outbox.held_by(s, 'a') from outbox.subscriptions s"))
 
@@ -61,7 +61,7 @@ func TestADeployChangesTheLimitsOfWorkersThatGoOn(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, next.Close())
 	receiveByID(t, old, 2)
-	awaitHeld(db, "a", "tenant_concurrency")
+	awaitHeld(db, "tenant_concurrency")
 	assert.Equal(t, 3, leased(db))
 }
 
@@ -82,7 +82,7 @@ func TestARateOutlastsItsWorkerAndWaitingWritesNothing(t *testing.T) {
 			const versions = "select concat_ws(' ', xmin, xmax) from outbox.subscriptions"
 			before := testdb.Value[string](db, versions)
 			messages = subscribe(t, db.Pool, "t", limited(limits))
-			awaitHeld(db, "a", reason)
+			awaitHeld(db, reason)
 			db.Await("select exists (select from pg_stat_activity where datname = current_database() and query ~ 'survey[(][$]')")
 			assert.Equal(t, before, testdb.Value[string](db, versions))
 			assert.Equal(t, []string{"a2 due 0", "a3 due 0"}, unfinished(db))
