@@ -29,29 +29,14 @@ func (a *Admin) Cancel(ctx context.Context, filter Filter, options Options) (int
 		return 0, failure(action, err)
 	}
 	n, err := a.endJobs(ctx, search, Cancelled, options)
-	if n == 0 && err == nil && filter.Tenant != "" && filter.Group+filter.Pattern == "" {
-		err = a.explainOnlyEvents(ctx, search)
-	}
 	return n, failure(action, err)
-}
-
-const useDiscard = "only jobs can be cancelled, so use Discard (the command's discard)"
-
-// explainOnlyEvents returns an error if a search that found no job finds an event. It is for a
-// tenant, which checkJobs could find only by reading the whole log.
-func (a *Admin) explainOnlyEvents(ctx context.Context, search operator.Search) error {
-	search.Events, search.Limit = true, 1
-	events, err := a.find(ctx, search)
-	if len(events) > 0 {
-		return refuse(ErrInvalid, "the tenant has no such job, and message %d is an event: %s", events[0], useDiscard)
-	}
-	return err
 }
 
 // checkJobs refuses a filter that is about events, or about a queue that has no subscription.
 func checkJobs(ctx context.Context, in *operator.Inspection, f Filter) error {
+	const advice = "only jobs can be cancelled, so use Discard (the command's discard)"
 	if f.Group != "" && f.Group != store.JobGroup {
-		return refuse(ErrInvalid, "jobs run in group %q, not in %q: %s", store.JobGroup, f.Group, useDiscard)
+		return refuse(ErrInvalid, "jobs run in group %q, not in %q: %s", store.JobGroup, f.Group, advice)
 	}
 	if f.Pattern != "" {
 		if _, err := subscriptionsOf(ctx, in, Ref{store.JobGroup, f.Pattern}); err != nil {
@@ -73,7 +58,7 @@ func checkJobs(ctx context.Context, in *operator.Inspection, f Filter) error {
 			return err
 		}
 	}
-	return refuse(ErrInvalid, "message %d is an event: %s", event[0], useDiscard)
+	return refuse(ErrInvalid, "message %d is an event: %s", event[0], advice)
 }
 
 // endJobs gives an outcome to the jobs that a search selects. Those whose queue has had no worker

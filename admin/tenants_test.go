@@ -91,7 +91,7 @@ func TestATenantsEventsAreFoundCountedAndMended(t *testing.T) {
 		Tenant: admin.Tenant{Name: "acme"}, Counts: admin.Counts{Ready: 2, Scheduled: 1, Retrying: 1, Blocked: 1, Dead: 1},
 	}, acme)
 
-	assert.ErrorContains(t, errOf(f.Cancel(f.ctx, admin.Filter{Tenant: "acme"}, now)), "use Discard")
+	f.changed(0)(f.Cancel(f.ctx, admin.Filter{Tenant: "acme"}, now)) // it has only events
 	f.changed(1)(f.Requeue(f.ctx, admin.Filter{Tenant: "acme"}, now))
 	f.changed(6)(f.Discard(f.ctx, admin.Filter{Tenant: "acme"}, dryRun))
 	f.changed(6)(f.Discard(f.ctx, admin.Filter{Tenant: "acme"}, now))

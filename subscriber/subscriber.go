@@ -199,7 +199,11 @@ func (s *Subscriber) declareLimits(ctx context.Context, sub *store.Subscription)
 		return fmt.Errorf("subscriber: store the limits of %q: %w", sub.Pattern, err)
 	}
 	if changed && !s.config.Temporary {
-		s.logger.Info("Changed the subscription's limits", worker.LogFields(sub).Add(watermill.LogFields{"limits": sub.Limits}))
+		l := s.config.Limits
+		s.logger.Info("Changed the subscription's limits; 0 is none", worker.LogFields(sub).Add(watermill.LogFields{
+			"concurrency": l.Concurrency, "rate": limits.FormatRate(l.Rate),
+			"tenant_concurrency": l.TenantConcurrency, "tenant_rate": limits.FormatRate(l.TenantRate),
+		}))
 	}
 	return nil
 }

@@ -105,6 +105,9 @@ func newTenantPauseCommand(
 	cmd := aboutTenant(name, short)
 	operator(db, cmd, func(ctx context.Context, op *operation, args []string) error {
 		ref := refOf(args[1:])
+		if name == "resume" {
+			warnUnlessPaused(ctx, op, ref, args[0])
+		}
 		tenant, err := set(op.Admin, ctx, ref, args[0])
 		if err != nil {
 			return err
@@ -117,10 +120,21 @@ func newTenantPauseCommand(
 	return cmd
 }
 
+// warningTime bounds a search that only serves a warning.
+const warningTime = 2 * time.Second
+
+func warnUnlessPaused(ctx context.Context, op *operation, ref admin.Ref, name string) {
+	ctx, cancel := context.WithTimeout(ctx, warningTime)
+	defer cancel()
+	if tenant, err := findTenant(ctx, op, ref, name); err == nil && !tenant.Paused && name != "" {
+		op.warn(`Tenant %q was not paused. "outbox tenant list --adjusted" has those that are.`, name)
+	}
+}
+
 // warnOfUnknownTenant keeps a slip of the keyboard from looking like relief. Any name can be
 // paused or limited, since its messages may be still to come.
 func warnOfUnknownTenant(ctx context.Context, op *operation, ref admin.Ref, tenant string) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, warningTime)
 	defer cancel()
 	list, err := op.List(ctx, admin.Filter{Group: ref.Group, Pattern: ref.Pattern, Tenant: tenant}, admin.Page{Limit: 1})
 	if err == nil && len(list.Messages) == 0 {

@@ -69,6 +69,7 @@ func TestAPausedTenantIsHeldUntilItIsResumed(t *testing.T) {
 	assert.Equal(t, invocation{stdout: `Paused tenant "acme" in the subscription of "shop".` + "\n"}, o.exits(0, "tenant pause acme shop"))
 	assert.Contains(t, o.exits(0, "tenant pause acne shop").stderr, `no message of tenant "acne"`)
 	o.prints("tenant resume acne shop")
+	assert.Contains(t, o.exits(0, "tenant resume acne shop").stderr, `"acne" was not paused`)
 
 	assert.Regexp(t, `^ID .* TENANT +PRIORITY +GROUP +STATE +HELD BY .*\n3 .* acme +7 +shop +ready +tenant_paused .*\n2 .* acme +- +shop .*\n1 .*\n$`,
 		o.prints("list --tenant acme --group shop"))

@@ -38,7 +38,7 @@ func ParseRate(text string) (outbox.Rate, error) {
 	name := fmt.Sprintf("the rate %.40q", text)
 	countText, perText, found := strings.Cut(text, "/")
 	if !found {
-		return outbox.Rate{}, fmt.Errorf("%s is not a count and a period, such as 100/s, 60/m, 1000/h, 10/day or 5/10s", name)
+		return outbox.Rate{}, fmt.Errorf("%s is not a count and a period, such as 100/s, 60/m, 1000/h, 10/day or 5/10s; 0 is no limit", name)
 	}
 	count, err := strconv.Atoi(strings.TrimSpace(countText))
 	if err != nil || count < 1 || count > mostRuns {
