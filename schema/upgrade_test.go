@@ -203,3 +203,19 @@ func TestStartUpGoesOnWithoutTheChangeOfIndexes(t *testing.T) {
 	require.NoError(t, migrate.Upgrade{Store: st, Patience: time.Nanosecond, Report: func(line string) { last = line }}.Run(t.Context(), db.Pool))
 	assert.Contains(t, last, "gave up after 1ns of waiting for the transaction")
 }
+
+// The script indexes the deliveries while it has their lock.
+func BenchmarkTheScriptBesideAMillionScheduled(b *testing.B) {
+	migrations, err := schema.Migrations(schema.Config{})
+	require.NoError(b, err)
+	db := testdb.Dedicated(b, "fsync=on", "max_wal_size=4GB").MigrateTo(1).Fill(1_000_000)
+	db.Exec(`
+		insert into outbox.deliveries (message_id, subscription_id, position, due_at, size, lane, state)
+		select id, 1, id, now() + random() * interval '30 days', 0, '', 'due' from outbox.messages`)
+	db.Exec(`vacuum analyze`)
+	for b.Loop() {
+		tx := db.Begin()
+		_, err := tx.Exec(b.Context(), migrations[1].SQL)
+		require.NoError(b, errors.Join(err, tx.Rollback(b.Context())))
+	}
+}
