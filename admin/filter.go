@@ -102,7 +102,7 @@ func (f Filter) search() (operator.Search, error) {
 			wire.CheckText("the topic", f.Topic, wire.MaxTopic),
 			wire.CheckText("the key", f.Key, wire.MaxKey),
 			wire.CheckText("the UUID", f.UUID, wire.MaxUUID),
-			wire.CheckText("the tenant", f.Tenant, wire.MaxTenant),
+			wire.CheckTenant(f.Tenant),
 			wire.CheckText("the error text", f.Error, wire.MaxErrorText),
 		)
 }

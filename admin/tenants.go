@@ -56,7 +56,7 @@ type TenantFilter struct {
 func (a *Admin) Tenants(ctx context.Context, ref Ref, filter TenantFilter, page Page) (TenantList, error) {
 	const action = "list tenants"
 	page, err := page.resolve()
-	if err = cmp.Or(err, invalid(wire.CheckText("the tenant", filter.Name, wire.MaxTenant))); err != nil {
+	if err = cmp.Or(err, invalid(wire.CheckTenant(filter.Name))); err != nil {
 		return TenantList{}, failure(action, err)
 	}
 	sub, err := a.resolve(ctx, ref)
@@ -177,7 +177,7 @@ func checkTenant(name string) error {
 	if name == "" {
 		return refuse(ErrInvalid, "the tenant is empty")
 	}
-	return invalid(wire.CheckText("the tenant", name, wire.MaxTenant))
+	return invalid(wire.CheckTenant(name))
 }
 
 // tenant reads one without counting its messages.

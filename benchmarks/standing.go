@@ -19,36 +19,28 @@ const starvation = time.Minute
 // amid calls f while one worker process works on a backlog that it need not finish. Then it
 // checks that the messages that are finished are those that were handled, once each.
 func (t *trial) amid(ctx context.Context, s setup, w workload, f func(*tally) (sample, error), checks ...func(*tally) error) (sample, error) {
-	tally, err := createTally(w.Messages)
-	if err != nil {
-		return nil, err
-	}
-	defer tally.remove()
-	crew, err := t.hire(ctx, 1, s, w, tally)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = crew.dismiss() }()
-	if err := errors.Join(crew.begin(), awaitServed(ctx, "the first message", func() bool { return tally.handled() > 0 })); err != nil {
-		return nil, err
-	}
-	result, err := f(tally)
-	if err := errors.Join(err, crew.dismiss()); err != nil {
-		return nil, err
-	}
-	rows, _ := t.pool.Query(ctx, `
+	return t.withWorker(ctx, s, w, func(crew *crew, tally *tally) (sample, error) {
+		if err := errors.Join(crew.begin(), awaitServed(ctx, "the first message", func() bool { return tally.handled() > 0 })); err != nil {
+			return nil, err
+		}
+		result, err := f(tally)
+		if err := errors.Join(err, crew.dismiss()); err != nil {
+			return nil, err
+		}
+		rows, _ := t.pool.Query(ctx, `
 		select convert_from(substr(m.payload, $1, $2), 'UTF8')::integer
 		from outbox.subscriptions s join outbox.messages m on outbox.admitted(s, m.id, m.xid)
 		where not exists (select from outbox.deliveries d where d.message_id = m.id)`, len(payloadPrefix)+1, numberDigits)
-	finished, err := pgx.CollectRows(rows, pgx.RowTo[int])
-	if err != nil {
-		return nil, err
-	}
-	err = tally.checkOnly(finished)
-	for _, check := range checks {
-		err = errors.Join(err, check(tally))
-	}
-	return result, err
+		finished, err := pgx.CollectRows(rows, pgx.RowTo[int])
+		if err != nil {
+			return nil, err
+		}
+		err = tally.checkOnly(finished)
+		for _, check := range checks {
+			err = errors.Join(err, check(tally))
+		}
+		return result, err
+	})
 }
 
 func awaitServed(ctx context.Context, what string, served func() bool) error {

@@ -17,8 +17,8 @@ const warmUp = time.Second
 // history is how many finished messages a queue holds when its latency is measured.
 const history = 20_000
 
-// whileConsuming calls f while one worker process runs.
-func (t *trial) whileConsuming(ctx context.Context, s setup, w workload, f func(*crew, *tally) (sample, error)) (sample, error) {
+// withWorker calls f with one worker process that has yet to begin, and dismisses it afterwards.
+func (t *trial) withWorker(ctx context.Context, s setup, w workload, f func(*crew, *tally) (sample, error)) (sample, error) {
 	tally, err := createTally(w.Messages)
 	if err != nil {
 		return nil, err
@@ -28,11 +28,18 @@ func (t *trial) whileConsuming(ctx context.Context, s setup, w workload, f func(
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(t.settle(ctx), crew.begin(), sleep(ctx, warmUp)); err != nil {
-		return nil, errors.Join(err, crew.dismiss())
-	}
 	result, err := f(crew, tally)
 	return result, errors.Join(err, crew.dismiss())
+}
+
+// whileConsuming calls f while one worker process runs.
+func (t *trial) whileConsuming(ctx context.Context, s setup, w workload, f func(*crew, *tally) (sample, error)) (sample, error) {
+	return t.withWorker(ctx, s, w, func(crew *crew, tally *tally) (sample, error) {
+		if err := errors.Join(t.settle(ctx), crew.begin(), sleep(ctx, warmUp)); err != nil {
+			return nil, err
+		}
+		return f(crew, tally)
+	})
 }
 
 // latency measures the time from sending a business transaction's COMMIT to the start of

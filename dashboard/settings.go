@@ -88,7 +88,7 @@ func (t target) check(a action) error {
 	case !a.onTenant && t.Tenant != "":
 		return refuse(http.StatusBadRequest, "this acts on a whole subscription, and takes no tenant")
 	}
-	if err := wire.CheckText("the tenant", t.Tenant, wire.MaxTenant); err != nil {
+	if err := wire.CheckTenant(t.Tenant); err != nil {
 		return refuse(http.StatusBadRequest, "%v", err)
 	}
 	return nil

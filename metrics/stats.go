@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/internal/limitfield"
 )
 
 var (
@@ -150,10 +151,8 @@ func collectLimits(ch chan<- prometheus.Metric, sub admin.SubscriptionStats) {
 	} {
 		ch <- gauge(heldDesc, float64(n), group, pattern, string(hold))
 	}
-	for name, limit := range map[admin.Hold]admin.Limit{
-		admin.HoldConcurrency: sub.Limits.Concurrency, admin.HoldRate: sub.Limits.Rate,
-		admin.HoldTenantConcurrency: sub.Limits.TenantConcurrency, admin.HoldTenantRate: sub.Limits.TenantRate,
-	} {
+	for _, name := range limitfield.OfSubscription {
+		limit := name.In(sub.Limits)
 		if limit.Count > 0 {
 			ch <- gauge(limitDesc, float64(limit.Count)/cmp.Or(limit.PerSeconds, 1), group, pattern, string(name))
 		}

@@ -45,18 +45,16 @@ func aboutTenant(name, short string) *cobra.Command {
 		if args[0] == "" {
 			return usageErrorf("the tenant is empty")
 		}
-		return checkTenant(args[0])
+		return wire.CheckTenant(args[0])
 	}
 	return &cobra.Command{Use: name + " TENANT GROUP [PATTERN]", Short: short, Args: cobra.MatchAll(cobra.RangeArgs(2, 3), named)}
 }
-
-func checkTenant(name string) error { return wire.CheckText("the tenant", name, wire.MaxTenant) }
 
 // tenantFlag adds --tenant.
 func tenantFlag(cmd *cobra.Command, tenant *string) {
 	parsedFlag(cmd, "tenant", "only this `tenant`, letter for letter", func(name string) error {
 		*tenant = name
-		return checkTenant(name)
+		return wire.CheckTenant(name)
 	})
 }
 
@@ -126,7 +124,7 @@ const warningTime = 2 * time.Second
 func warnUnlessPaused(ctx context.Context, op *operation, ref admin.Ref, name string) {
 	ctx, cancel := context.WithTimeout(ctx, warningTime)
 	defer cancel()
-	if tenant, err := findTenant(ctx, op, ref, name); err == nil && !tenant.Paused && name != "" {
+	if tenant, err := findTenant(ctx, op, ref, name); err == nil && !tenant.Paused {
 		op.warn(`Tenant %q was not paused. "outbox tenant list --adjusted" has those that are.`, name)
 	}
 }

@@ -1,4 +1,4 @@
-// Package limitfield has the text of limits and holds that the command and the dashboard share.
+// Package limitfield has the text of limits and holds that the command, the dashboard and the metrics share.
 package limitfield
 
 import (

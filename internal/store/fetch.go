@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -33,7 +32,9 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 			func() error {
 				c := byID[row.ID]
 				row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
-				row.Priority = priorityOf(row.Metadata)
+				if bytes.Contains(row.Metadata, []byte(wire.PriorityEntry)) { // a tenant alone is not worth decoding
+					row.Priority = row.Marks().Priority
+				}
 				*c = row
 				return nil
 			})
@@ -53,13 +54,4 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 		return fmt.Errorf("read leased messages: %w", err)
 	}
 	return nil
-}
-
-// priorityOf decodes only metadata that may have one. Whatever is wrong with it, delivery reports.
-func priorityOf(metadata []byte) int {
-	var entries map[string]string
-	if !bytes.Contains(metadata, []byte(wire.PriorityEntry)) || json.Unmarshal(metadata, &entries) != nil {
-		return 0
-	}
-	return wire.MarksOf(entries).Priority
 }

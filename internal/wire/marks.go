@@ -13,11 +13,14 @@ type Marks struct {
 	Priority int
 }
 
+// CheckTenant says what is wrong with a tenant's name. "" is none, and passes.
+func CheckTenant(name string) error { return CheckText("the tenant", name, MaxTenant) }
+
 // Read checks the marks that the metadata holds and takes them. It keeps those whose entries are
 // missing or empty.
 func (m *Marks) Read(metadata map[string]string) error {
 	if tenant := metadata[TenantEntry]; tenant != "" {
-		if err := CheckText("the tenant", tenant, MaxTenant); err != nil {
+		if err := CheckTenant(tenant); err != nil {
 			return err
 		}
 		m.Tenant = tenant
