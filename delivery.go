@@ -28,7 +28,8 @@ type Delivery struct {
 }
 
 // DeliveryFrom returns the delivery of the message whose context is ctx. It returns
-// false if the message did not come from this module's subscriber.
+// false if the message did not come from this module's subscriber. The context of a whole
+// batch has only the subscription, and the topic if its messages share one.
 func DeliveryFrom(ctx context.Context) (Delivery, bool) {
 	d := handling.From(ctx)
 	if d == nil {

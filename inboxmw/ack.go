@@ -48,6 +48,6 @@ func (r *run) alreadyCommitted() bool {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), cleanupTimeout)
 	defer cancel()
-	committed, _ := r.fenced.Source.Store.DeliveryCommitted(ctx, r.middleware.database.home.Conn, r.fenced.Fence)
+	committed, _ := r.fenced.Source.Store.DeliveriesCommitted(ctx, r.middleware.database.home.Conn, r.fenced.Fence, r.fenced.IDs())
 	return committed
 }

@@ -11,6 +11,8 @@
 // It works behind any Watermill subscriber. Add it after all middleware that retries or
 // hides errors, so that it is nearer to the handler and sees each failure.
 //
+// A batch has one transaction for all its messages, and its handler gets no duplicates.
+//
 // Outside a Router, [Claim] writes the record in a transaction of your own.
 package inboxmw
 
@@ -98,9 +100,12 @@ func runOf(msg *message.Message) *run {
 }
 
 func (m *middleware) handle(h *handler, msg *message.Message) (_ []*message.Message, err error) {
-	record, err := m.record(msg)
-	if err != nil {
-		return nil, err
+	var record *store.Record
+	batch := handling.BatchOf(msg)
+	if batch == nil && !m.config.NoDedup {
+		if record, err = m.record(msg); err != nil {
+			return nil, err
+		}
 	}
 	ctx := msg.Context()
 	// Outer middleware, and a retry, must not find a finished transaction on the message.
@@ -111,6 +116,10 @@ func (m *middleware) handle(h *handler, msg *message.Message) (_ []*message.Mess
 	if !nested {
 		r = &run{middleware: m, handler: h, msg: msg, ctx: ctx}
 		defer r.end()
+		if batch != nil {
+			batch.Reveal()
+			defer func() { r.conclude(batch, err) }()
+		}
 		defer func() { err = r.excuse(err) }()
 		ctx = handling.WithTx(ctx, r)
 		msg.SetContext(ctx)
@@ -120,6 +129,10 @@ func (m *middleware) handle(h *handler, msg *message.Message) (_ []*message.Mess
 
 	if record != nil {
 		if first, err := r.claim(ctx, m.store, record); err != nil || !first {
+			return nil, err
+		}
+	} else if batch != nil && !m.config.NoDedup {
+		if err := m.claimBatch(ctx, r, batch); err != nil {
 			return nil, err
 		}
 	}
@@ -142,25 +155,27 @@ func (m *middleware) handle(h *handler, msg *message.Message) (_ []*message.Mess
 	return produced, nil
 }
 
-// record returns the message's entry for the inbox, or nil if none is kept.
+// record returns the message's entry for the inbox.
 func (m *middleware) record(msg *message.Message) (*store.Record, error) {
-	if m.config.NoDedup {
-		return nil, nil
-	}
 	consumer, err := m.consumer(message.HandlerNameFromCtx(msg.Context()))
 	if err != nil {
 		return nil, err
 	}
-	id := msg.UUID
+	id, err := m.id(msg)
+	return &store.Record{Consumer: consumer, MessageID: id}, err
+}
+
+func (m *middleware) id(msg *message.Message) (id string, err error) {
+	id = msg.UUID
 	if m.config.ID != nil {
 		if id, err = m.config.ID(msg); err != nil {
-			return nil, fmt.Errorf("inboxmw: Config.ID: %w", err)
+			return "", fmt.Errorf("inboxmw: Config.ID: %w", err)
 		}
 	}
 	if err := checkID(id); err != nil {
-		return nil, outbox.Permanent(fmt.Errorf("inboxmw: %w: give the message a UUID, or set Config.ID", err))
+		return "", outbox.Permanent(fmt.Errorf("inboxmw: %w: give the message a UUID, or set Config.ID", err))
 	}
-	return &store.Record{Consumer: consumer, MessageID: id}, nil
+	return id, nil
 }
 
 func (m *middleware) consumer(name string) (string, error) {

@@ -44,9 +44,10 @@ type run struct {
 	uses       atomic.Int64
 	order      orderCheck
 
-	state sync.Mutex
-	ended bool
-	tx    transaction
+	state            sync.Mutex
+	ended            bool
+	tx               transaction
+	begun, committed bool
 	// fenced is the delivery whose ack commits with tx, or nil.
 	fenced *handling.Delivery
 	// unavailable is why the database could give no transaction, or nil.
@@ -100,6 +101,7 @@ func (r *run) begin(ctx context.Context, st *store.Store, record *store.Record) 
 		db.gate.leave()
 		return false, fmt.Errorf("inboxmw: begin the handler's transaction: %w", err)
 	}
+	r.begun = true
 	return first, nil
 }
 
@@ -161,6 +163,7 @@ func (r *run) commit(unpublished int) error {
 	err := tx.commit(ctx, r.fenced)
 	r.release(tx)
 	if err == nil || r.alreadyCommitted() {
+		r.committed = true
 		if r.fenced != nil {
 			r.fenced.CommittedBy.Store(r.handler.id)
 		}

@@ -45,8 +45,7 @@ func (t *sqlTx) handle() handling.Tx { return handling.Tx{SQL: t.tx} }
 func (t *sqlTx) commit(ctx context.Context, d *handling.Delivery) (err error) {
 	defer context.AfterFunc(ctx, t.cancel)()
 	if d != nil {
-		query, args := d.Source.Store.CommitDelivery(d.Fence)
-		_, err = t.tx.ExecContext(ctx, query, args...)
+		err = d.Source.Store.CommitDeliveries(ctx, store.SQL(t.tx), d.Fence, d.IDs())
 	}
 	if err == nil {
 		err = t.tx.Commit()

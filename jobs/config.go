@@ -31,7 +31,7 @@ type WorkerConfig struct {
 	Hooks retrymw.Hooks
 
 	// Middleware wraps each run, first outermost: inside its retries, and outside its
-	// timeout and transaction.
+	// timeout and transaction. It sees a batch as one message: see [outbox.BatchOf].
 	Middleware []message.HandlerMiddleware
 
 	// These are as in [subscriber.Config], with the same defaults.
@@ -44,8 +44,8 @@ type WorkerConfig struct {
 
 // QueueConfig tunes one queue. The zero value is valid.
 type QueueConfig struct {
-	// Concurrency is the most jobs of the queue that this worker runs at once. The default
-	// is 32.
+	// Concurrency is the most jobs of the queue that this worker runs at once. A batch counts
+	// as one. The default is 32.
 	Concurrency int
 
 	// Limits bound the queue's runs across all workers. A worker that starts stores its own in

@@ -14,6 +14,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/watermill-outbox/outbox/internal/batching"
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
@@ -78,7 +79,7 @@ func (c *consumer) Subscribe(ctx context.Context, pattern string) (<-chan *messa
 	waits, err := c.firstTicks(ctx, guest)
 	var messages <-chan *message.Message
 	if err == nil {
-		messages, err = c.sub.Subscribe(ctx, pattern)
+		messages, err = c.sub.Subscribe(batching.With(ctx, c.queue.batching(c.isBurst)), pattern)
 	}
 	if err == nil {
 		c.queue.serving.Store(c)
@@ -167,13 +168,28 @@ func (c *consumer) handle(msg *message.Message) error {
 		h = c.unknown
 	}
 	_, err := h(msg)
-	if verdict := d.Verdict(); err != nil && verdict != nil && verdict.Spend {
-		c.queue.worker.logger.Error("Job failed", err, d.LogFields())
-		if c.ownRouter {
-			return context.Canceled // which a Router nacks without a line of its own
-		}
+	if err != nil && c.logFailures(d, err) && c.ownRouter {
+		return context.Canceled // which a Router nacks without a line of its own
 	}
 	return err
+}
+
+// logFailures reports whether any job of the run has spent an attempt.
+func (c *consumer) logFailures(d *handling.Delivery, err error) (logged bool) {
+	jobs := []*handling.Delivery{d}
+	if d.Batch != nil {
+		jobs = d.Batch.Members()
+	}
+	for _, job := range jobs {
+		if verdict := job.Verdict(); verdict != nil && verdict.Spend {
+			if len(jobs) > 1 {
+				err = errors.New(verdict.Error)
+			}
+			c.queue.worker.logger.Error("Job failed", err, job.LogFields())
+			logged = true
+		}
+	}
+	return logged
 }
 
 // leave snoozes a job that another release of the program may know.

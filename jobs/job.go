@@ -17,6 +17,8 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/backoff"
 	"github.com/watermill-outbox/outbox/internal/exactjson"
@@ -72,7 +74,7 @@ func Define[T any](name string, run func(ctx context.Context, args T) error, con
 	config.Queue = cmp.Or(config.Queue, "default")
 	job := &Job[T]{spec: &spec{name: name, config: config}, run: run}
 	if run != nil {
-		job.spec.handle = job.decodeAndRun
+		job.spec.perform = job.perform
 	}
 	return job
 }
@@ -93,17 +95,37 @@ func (j *Job[T]) Call(ctx context.Context, args T) error {
 	return j.run(context.WithValue(ctx, reporterKey{}, nil), args)
 }
 
-func (j *Job[T]) decodeAndRun(ctx context.Context, payload []byte) error {
+func (j *Job[T]) decode(payload []byte) (T, error) {
 	args, err := exactjson.Unmarshal[T](payload)
 	if err != nil {
-		return outbox.Permanent(fmt.Errorf("jobs: decode the arguments of %q as %T: %w", j.spec.name, args, err))
+		err = outbox.Permanent(fmt.Errorf("jobs: decode the arguments of %q as %T: %w", j.spec.name, args, err))
 	}
-	return j.run(ctx, args)
+	return args, err
+}
+
+// perform calls the job's function, inside its transaction's middleware, and stores its result.
+func (j *Job[T]) perform(msg *message.Message) error {
+	ctx := msg.Context()
+	args, err := j.decode(msg.Payload)
+	if err != nil {
+		return err
+	}
+	r := &reporter{delivery: handling.From(ctx)}
+	if r.delivery == nil {
+		return j.run(ctx, args)
+	}
+	if err := j.run(context.WithValue(ctx, reporterKey{}, r), args); err != nil {
+		return err
+	}
+	if r.delivery.Cancelled() {
+		return ErrCancelled // it may have returned early for that reason
+	}
+	return r.commitResult(ctx)
 }
 
 // UUID returns the UUID of the job that a worker is running with ctx, or "". It is the same
 // for every attempt, and so serves as an idempotency key. [outbox.DeliveryFrom] has more facts,
-// such as the attempt and the tenant.
+// such as the attempt and the tenant. In a batch, give it a context from [InBatch].
 func UUID(ctx context.Context) string {
 	if d := handling.From(ctx); d != nil {
 		return d.Row.UUID
@@ -125,9 +147,12 @@ func (j *Job[T]) define() (*spec, *periodic) { //nolint:unparam // the signature
 
 // spec is a job without its type.
 type spec struct {
-	name   string
-	config Config
-	handle func(ctx context.Context, payload []byte) error
+	name    string
+	config  Config
+	perform message.NoPublishHandlerFunc
+	// rule is set for a batch job, unless its bounds are wrong.
+	rule    *wire.BatchRule
+	ruleErr error
 }
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9_.:-]{1,100}$`)
@@ -140,7 +165,7 @@ func checkName(what, name string) error {
 }
 
 func (s *spec) validate() error {
-	err := errors.Join(checkName("the name", s.name), checkName("Queue", s.config.Queue))
+	err := errors.Join(checkName("the name", s.name), checkName("Queue", s.config.Queue), s.ruleErr)
 	if retries := s.config.Retries; retries < NoRetries || retries >= math.MaxInt32 {
 		err = errors.Join(err, fmt.Errorf("the number of Retries, %d, is out of range: use a count, jobs.NoRetries or jobs.Unlimited", retries))
 	}

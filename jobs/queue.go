@@ -20,6 +20,7 @@ type queue struct {
 	worker    *Worker
 	name      string
 	handlers  map[string]message.HandlerFunc // by topic
+	rules     map[string]*wire.BatchRule     // likewise
 	schedules []*periodic
 	// maxAttempts is the highest of the jobs' limits. The subscriber must not give up on a
 	// job that crashes its worker before the job's own limit does.
@@ -37,11 +38,14 @@ func (q *queue) add(s *spec, transactions message.HandlerMiddleware) error {
 	if err != nil {
 		return err
 	}
-	h := s.withTimeout(transactions(s.perform))
+	h := s.withTimeout(transactions(func(msg *message.Message) ([]*message.Message, error) { return nil, s.perform(msg) }))
 	for _, middleware := range slices.Backward(config.Middleware) {
 		h = middleware(h)
 	}
 	q.handlers[s.topic()] = retries(h)
+	if s.rule != nil {
+		q.rules[s.topic()] = s.rule
+	}
 
 	if limit := s.maxAttempts(); q.maxAttempts != retrymw.Unlimited && (limit == retrymw.Unlimited || limit > q.maxAttempts) {
 		q.maxAttempts = limit

@@ -3,10 +3,10 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox"
@@ -22,7 +22,7 @@ const (
 	maxResult   = 1 << 20
 )
 
-// reporter takes what one run says of itself.
+// reporter takes what one run says of itself. That of a whole batch has no delivery.
 type reporter struct {
 	delivery *handling.Delivery
 	result   atomic.Pointer[string]
@@ -68,6 +68,9 @@ func prepareReport[T any](ctx context.Context, v *T, limit int) (string, *report
 		return "", nil, err
 	}
 	r, _ := ctx.Value(reporterKey{}).(*reporter)
+	if r != nil && r.delivery == nil {
+		return "", nil, errors.New("the context is that of a whole batch: use jobs.InBatch")
+	}
 	return value, r, nil
 }
 
@@ -79,29 +82,15 @@ func (r *reporter) write(ctx context.Context, conn store.Conn, kind store.Report
 	return err
 }
 
-// perform calls the job's function, inside its transaction's middleware, and stores its result.
-func (s *spec) perform(msg *message.Message) ([]*message.Message, error) {
-	ctx := msg.Context()
-	r := &reporter{delivery: handling.From(ctx)}
-	if r.delivery == nil {
-		return nil, s.handle(ctx, msg.Payload)
+// commitResult stores the run's result, if it has one, in its transaction.
+func (r *reporter) commitResult(ctx context.Context) error {
+	result := r.result.Load()
+	if result == nil {
+		return nil
 	}
-	if err := s.handle(context.WithValue(ctx, reporterKey{}, r), msg.Payload); err != nil {
-		return nil, err
-	}
-	if r.delivery.Cancelled() {
-		return nil, ErrCancelled // it may have returned early for that reason
-	}
-	if result := r.result.Load(); result != nil {
-		return nil, r.commitResult(ctx, *result)
-	}
-	return nil, nil
-}
-
-func (r *reporter) commitResult(ctx context.Context, result string) error {
 	tx, err := handling.TxFrom(ctx).Tx(ctx)
 	if err == nil {
-		err = r.write(ctx, tx.Conn(), store.Result, result)
+		err = r.write(ctx, tx.Conn(), store.Result, *result)
 	}
 	if err != nil {
 		return fmt.Errorf("jobs: store the result: %w", err)

@@ -16,6 +16,7 @@ import (
 	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/internal/burst"
 	"github.com/watermill-outbox/outbox/internal/store"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/publisher"
 )
 
@@ -125,12 +126,12 @@ func (w *Worker) add(s *spec, transactions message.HandlerMiddleware) error {
 	if err := s.validate(); err != nil {
 		return err
 	}
-	if s.handle == nil {
+	if s.perform == nil {
 		return fmt.Errorf("job %q was defined without a function, so it can only be enqueued", s.name)
 	}
 	q := w.queues[s.config.Queue]
 	if q == nil {
-		q = &queue{worker: w, name: s.config.Queue, handlers: map[string]message.HandlerFunc{}}
+		q = &queue{worker: w, name: s.config.Queue, handlers: map[string]message.HandlerFunc{}, rules: map[string]*wire.BatchRule{}}
 		w.queues[q.name] = q
 	}
 	return q.add(s, transactions)

@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/internal/burst"
 	"github.com/watermill-outbox/outbox/internal/limits"
@@ -46,6 +47,22 @@ func (o *Outbox) RunJobs(definitions ...jobs.Definition) {
 // To test failures, or middleware of your own, run a Router on Schema and call [Outbox.Wait].
 func (o *Outbox) RunHandler(name, topic string, handler message.NoPublishHandlerFunc) {
 	o.t.Helper()
+	o.runRouter(name, topic, func(router *message.Router, sub *subscriber.Subscriber) (*message.Handler, error) {
+		return router.AddConsumerHandler(name, topic, sub, handler), nil
+	})
+}
+
+// RunBatchHandler is [Outbox.RunHandler] for a handler of batches. It does not wait for one to fill.
+func (o *Outbox) RunBatchHandler(name, topic string, batch outbox.Batch, handler func(context.Context, []*message.Message) error) {
+	o.t.Helper()
+	batch.Wait = min(batch.Wait, 0)
+	o.runRouter(name, topic, func(router *message.Router, sub *subscriber.Subscriber) (*message.Handler, error) {
+		return sub.AddBatchHandler(router, name, topic, batch, handler)
+	})
+}
+
+func (o *Outbox) runRouter(name, topic string, add func(*message.Router, *subscriber.Subscriber) (*message.Handler, error)) {
+	o.t.Helper()
 	o.strictly(func(ctx context.Context, hooks retrymw.Hooks) error {
 		if name == "" {
 			return errors.New("the handler's name is empty")
@@ -59,7 +76,11 @@ func (o *Outbox) RunHandler(name, topic string, handler message.NoPublishHandler
 		if err := errors.Join(subErr, retriesErr, inboxErr, routerErr); err != nil {
 			return err
 		}
-		router.AddConsumerHandler(name, topic, sub, handler).AddMiddleware(retries, inbox)
+		handler, err := add(router, sub)
+		if err != nil {
+			return err
+		}
+		handler.AddMiddleware(retries, inbox)
 		target := burst.Target{Store: o.store, Pool: o.pool, Backlog: store.Backlog{Group: name, Patterns: []string{topic}}}
 		return target.Run(ctx, router.Run, router.Running())
 	})

@@ -43,7 +43,10 @@ func (c *Config) validate() error {
 
 // Hooks observe the end of each run. They are called on the handler's goroutine, before
 // the outcome is stored, so they must be quick and safe for concurrent use, and can
-// repeat after a crash. Any may be nil. A panic in one is logged, and changes no outcome.
+// repeat after a crash. In a batch they are called for each message that has succeeded or
+// failed, and not for one that runs again because of another.
+//
+// Any may be nil. A panic in one is logged, and changes no outcome.
 type Hooks struct {
 	// Delivered follows a run that succeeded.
 	Delivered func(Event)
@@ -60,7 +63,7 @@ type Event struct {
 	Delivery outbox.Delivery
 	// Queued is the time from the message's publish, or due time, to this run.
 	Queued time.Duration
-	// Duration is how long the handler ran.
+	// Duration is how long the handler ran, for the whole batch if the message was in one.
 	Duration time.Duration
 	// Err is why the run failed, or nil.
 	Err error

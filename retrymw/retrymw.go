@@ -39,7 +39,11 @@ func New(config Config) (message.HandlerMiddleware, error) {
 			if d == nil {
 				return recovering(h, msg)
 			}
-			return (&run{config: &config, ctx: ctx, delivery: d, msg: msg}).handle(h)
+			r := &run{config: &config, ctx: ctx, delivery: d, msg: msg}
+			if b := handling.BatchOf(msg); b != nil {
+				return r.handleBatch(h, b)
+			}
+			return r.handle(h)
 		}
 	}, nil
 }
@@ -77,22 +81,26 @@ func (r *run) handle(h message.HandlerFunc) ([]*message.Message, error) {
 		r.notify(r.config.Hooks.Delivered, Event{})
 		return produced, nil
 	}
+	return nil, r.failed(err)
+}
 
+// failed judges the error of a run, and returns the one for the Router.
+func (r *run) failed(err error) error {
 	switch cause := context.Cause(r.ctx); {
 	case errors.Is(cause, handling.ErrLeaseLost), errors.Is(err, handling.ErrLeaseLost):
 		r.notify(r.config.Hooks.Failed, Event{Err: outbox.ErrLeaseLost})
-		return nil, err
+		return err
 	case r.delivery.Cancelled():
-		return nil, handling.ErrCancelled // with no verdict, and no line in the Router's log
+		return handling.ErrCancelled // with no verdict, and no line in the Router's log
 	case errors.Is(cause, handling.ErrShutdown), r.delivery.Stopping() && errors.Is(err, context.Canceled):
-		return nil, err // with no verdict, the subscriber releases the message
+		return err // with no verdict, the subscriber releases the message
 	case errors.Is(cause, handling.ErrTimeout) && !errors.Is(err, cause):
 		err = fmt.Errorf("%w: %w", cause, err)
 	}
 	if inner, ok := errors.AsType[*judged](err); ok && inner.delivery == r.delivery {
-		return nil, r.fail(err, inner.verdict)
+		return r.fail(err, inner.verdict)
 	}
-	return nil, r.fail(err, r.judge(err))
+	return r.fail(err, r.judge(err))
 }
 
 func (r *run) maxAttempts() int { return cmp.Or(r.config.MaxAttempts, r.delivery.Source.MaxAttempts) }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/backoff"
+	"github.com/watermill-outbox/outbox/internal/batching"
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
@@ -21,7 +22,6 @@ import (
 const (
 	minLease        = 100 * time.Millisecond
 	minPollInterval = time.Millisecond
-	maxHeld         = 100_000 // the most for Concurrency and Prefetch
 )
 
 // Config tunes a Subscriber. The zero value is valid. Each setting applies to each call
@@ -36,7 +36,7 @@ type Config struct {
 	ConsumerGroup string
 
 	// Concurrency is the most messages handed out and not yet acked or nacked. They are
-	// always of different keys. The default is 32.
+	// always of different keys. A batch counts as one. The default is 32.
 	Concurrency int
 
 	// Limits bound the runs of all the subscription's workers together. Subscribe stores them, in
@@ -89,8 +89,8 @@ type Config struct {
 	MaxRepeats int
 
 	// Prefetch is the most messages leased at once, running ones included, and is raised
-	// to Concurrency. A worker holds fewer if that is over 100ms of work for its
-	// handlers. The default is 4000.
+	// to Concurrency, or that many batches. A worker holds fewer if that is over 100ms of
+	// work for its handlers. The default is 4000, the maximum 100,000.
 	Prefetch int
 
 	// PrefetchBytes stops leasing while the messages that wait for a handler have this
@@ -123,7 +123,7 @@ func (c Config) resolve() (Config, error) {
 	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, 10*time.Second)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, backoff.DefaultAttempts)
 	c.MaxRepeats = cmp.Or(c.MaxRepeats, 1000)
-	c.Prefetch = cmp.Or(c.Prefetch, 4000)
+	c.Prefetch = cmp.Or(c.Prefetch, batching.DefaultPrefetch)
 	c.PrefetchBytes = cmp.Or(c.PrefetchBytes, 32<<20)
 	c.PollInterval = cmp.Or(c.PollInterval, time.Second)
 	if c.Backoff == nil {
@@ -136,23 +136,24 @@ func (c Config) resolve() (Config, error) {
 	return c, errors.Join(
 		wire.CheckText("ConsumerGroup", c.ConsumerGroup, maxGroup),
 		atLeast("Concurrency", c.Concurrency, 1),
-		atMost("Concurrency", c.Concurrency, maxHeld),
+		atMost("Concurrency", c.Concurrency, scheduler.MostHeld),
 		limits.Check(c.Limits),
 		atLeast("Lease", c.Lease, minLease),
 		atLeast("HandlerTimeout", c.HandlerTimeout, 0),
 		atLeast("ShutdownGrace", c.ShutdownGrace, 0),
 		atLeast("MaxRepeats", c.MaxRepeats, 1),
 		atLeast("Prefetch", c.Prefetch, 1),
-		atMost("Prefetch", c.Prefetch, maxHeld),
+		atMost("Prefetch", c.Prefetch, scheduler.MostHeld),
 		atLeast("PrefetchBytes", c.PrefetchBytes, 1),
 		atLeast("PollInterval", c.PollInterval, minPollInterval),
 	)
 }
 
-func (c Config) forWorker() worker.Config {
+func (c Config) forWorker(batching wire.Batching) worker.Config {
 	return worker.Config{
 		Config: scheduler.Config{
 			Serial: c.Serial, Concurrency: c.Concurrency, MaxRepeats: c.MaxRepeats, Prefetch: c.Prefetch, PrefetchBytes: c.PrefetchBytes,
+			Batching: batching,
 		},
 		Policy: handling.Policy{MaxAttempts: c.MaxAttempts, Backoff: c.Backoff},
 		Lease:  c.Lease, HandlerTimeout: c.HandlerTimeout, ShutdownGrace: c.ShutdownGrace,

@@ -21,6 +21,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox/internal/batching"
 	"github.com/watermill-outbox/outbox/internal/limits"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
@@ -93,6 +94,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	s.workers.Add(1)
 	s.mu.Unlock()
 
+	ctx, batches := batching.Take(ctx)
 	ctx, cancel := context.WithCancel(ctx)
 	unlink := context.AfterFunc(s.open, cancel)
 	done := func() {
@@ -109,7 +111,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		done()
 		return nil, err
 	}
-	w, err := worker.New(ctx, s.pool, s.store, sub, s.config.forWorker(), s.logger)
+	w, err := worker.New(ctx, s.pool, s.store, sub, s.config.forWorker(batches), s.logger)
 	if err != nil {
 		done()
 		return nil, fmt.Errorf("subscriber: %w", err)

@@ -22,6 +22,7 @@ var errPanicked = errors.New("the handler panicked")
 // whose parent is the span in the message's metadata. It also links to that span, and to
 // any other that the message's context held. It works behind any subscriber.
 // Add it before the middleware of package inboxmw, so that the span covers the commit.
+// A batch has one span, which links to that of each message.
 //
 // While the handler runs, the message's context and metadata both hold the new span.
 // So whatever passes the metadata on, as the forwarder does, continues the trace. Both
@@ -29,8 +30,12 @@ var errPanicked = errors.New("the handler panicked")
 func (t *Tracer) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		topic, attributes := describe(msg)
+		options := []trace.SpanStartOption{trace.WithAttributes(attributes...), trace.WithLinks(t.links(msg)...)}
+		if batch := outbox.BatchOf(msg); batch != nil {
+			topic, options = t.describeBatch(msg, batch)
+		}
 		ctx, span := t.tracer.Start(t.extract(msg.Context(), msg.Metadata), strings.TrimSpace("process "+topic),
-			trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attributes...), trace.WithLinks(t.links(msg)...))
+			append(options, trace.WithSpanKind(trace.SpanKindConsumer))...)
 		defer span.End() // called directly, it records a panic's value
 
 		err := errPanicked

@@ -5,6 +5,8 @@ package handling
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -53,6 +55,8 @@ type Delivery struct {
 	Fence store.Fence
 	// Queued is the time from the message's publish, or due time, to this run.
 	Queued time.Duration
+	// Batch is set if Message only carries others. Row then has what they share, and Fence their latest claim.
+	Batch *Batch
 
 	// CommittedBy numbers the handler whose transaction has committed the ack, or is 0.
 	CommittedBy atomic.Uint64
@@ -66,6 +70,40 @@ type Delivery struct {
 
 	cancel    atomic.Pointer[context.CancelCauseFunc]
 	cancelled atomic.Bool
+}
+
+// Unpack makes the Message, which has yet to get its context.
+func (d *Delivery) Unpack() error {
+	if d.Row.Missing {
+		return fmt.Errorf("message %d is no longer in the log", d.Row.ID)
+	}
+	msg := message.NewMessage(d.Row.UUID, d.Row.Payload)
+	if d.Row.Metadata != nil {
+		if err := json.Unmarshal(d.Row.Metadata, &msg.Metadata); err != nil {
+			return fmt.Errorf("the stored metadata is not an object of strings: %w", err)
+		}
+	}
+	if msg.Metadata == nil { // stored as null
+		msg.Metadata = message.Metadata{}
+	}
+	if d.Row.Key != "" {
+		msg.Metadata.Set(wire.KeyEntry, d.Row.Key)
+	}
+	d.Message = msg
+	return nil
+}
+
+// IDs lists the messages whose acks the delivery's transaction commits.
+func (d *Delivery) IDs() []int64 {
+	if d.Batch == nil {
+		return []int64{d.Fence.Message}
+	}
+	members := d.Batch.Members()
+	ids := make([]int64, len(members))
+	for i, member := range members {
+		ids[i] = member.Row.ID
+	}
+	return ids
 }
 
 // Policy is how often, and how soon, a handler's failed messages run again.
@@ -98,6 +136,11 @@ func (d *Delivery) Cancellable(ctx context.Context) context.Context {
 // Cancel tells a job's run that the job was cancelled, and reports whether that is news.
 func (d *Delivery) Cancel() bool {
 	news := !d.cancelled.Swap(true)
+	if d.Batch != nil {
+		if members := d.Batch.Members(); len(members) == 1 {
+			members[0].Cancel()
+		}
+	}
 	if cancel := d.cancel.Load(); cancel != nil {
 		(*cancel)(ErrCancelled)
 	}

@@ -19,6 +19,9 @@ var (
 	ErrTimeout   = fmt.Errorf("outbox: the handler ran past the subscriber's HandlerTimeout: %w", context.DeadlineExceeded)
 )
 
+// ErrNacked is all that a subscriber knows of a failure.
+var ErrNacked = errors.New("nacked; add retrymw to record the handler's error")
+
 // Kind is what a VerdictError asks for.
 type Kind int
 

@@ -14,17 +14,20 @@ type Fence struct {
 	Claim        int64
 }
 
-// CommitDelivery returns the statement that ends a handler's transaction. It marks
-// the delivery as done, or fails with an error for which IsLeaseLost or IsJobCancelled is true.
-func (s *Store) CommitDelivery(f Fence) (query string, args []any) {
-	return s.sql(`select @schema@.commit_delivery($1::integer, $2::bigint, $3::bigint, $4::bigint)`),
-		[]any{f.Subscription, f.Message, f.Lease, f.Claim}
+const commitQuery = `select @schema@.commit_deliveries($1::integer, $2::bigint[], $3::bigint, $4::bigint)`
+
+// CommitDeliveries is the last statement of a handler's transaction. It marks the deliveries of some
+// messages as done, or fails with an error for which IsLeaseLost or IsJobCancelled is true. The
+// fence is that of the one claimed last.
+func (s *Store) CommitDeliveries(ctx context.Context, conn Conn, f Fence, ids []int64) error {
+	_, err := conn.Exec(ctx, s.sql(commitQuery), f.Subscription, ids, f.Lease, f.Claim)
+	return err
 }
 
-// IsLeaseLost reports whether CommitDelivery's statement found the claim superseded.
+// IsLeaseLost reports whether CommitDeliveries found the claim superseded.
 func IsLeaseLost(err error) bool { return SQLState(err) == codeLeaseLost }
 
-// IsJobCancelled reports whether CommitDelivery's statement found the job cancelled.
+// IsJobCancelled reports whether CommitDeliveries found the job cancelled.
 func IsJobCancelled(err error) bool { return SQLState(err) == codeJobCancelled }
 
 // Mark says that a run begins under a limit on attempts, or under none if that is negative.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"strconv"
 	"time"
 
@@ -81,24 +82,37 @@ func (s *Store) BeginAndOpen(ctx context.Context, conn *pgx.Conn, o Opening) (tx
 	return tx, first, err
 }
 
-// FenceAndCommit is CommitDelivery and COMMIT in one round trip, so that a worker cannot
+// FenceAndCommit is CommitDeliveries and COMMIT in one round trip, so that a worker cannot
 // freeze between them. If the fence fails, the transaction is left open and aborted.
-func (s *Store) FenceAndCommit(ctx context.Context, conn *pgx.Conn, f Fence) error {
+func (s *Store) FenceAndCommit(ctx context.Context, conn *pgx.Conn, f Fence, ids []int64) error {
 	var batch pgx.Batch
-	query, args := s.CommitDelivery(f)
-	batch.Queue(query, args...)
+	batch.Queue(s.sql(commitQuery), f.Subscription, ids, f.Lease, f.Claim)
 	batch.Queue("commit")
 	return conn.SendBatch(ctx, &batch).Close()
 }
 
-// DeliveryCommitted reports whether a handler's transaction has committed under the fence.
-func (s *Store) DeliveryCommitted(ctx context.Context, conn Conn, f Fence) (bool, error) {
-	const query = `select exists (
-		select from @schema@.deliveries
-		where subscription_id = $1::integer and message_id = $2::bigint and lease_id = $3::bigint and claim = $4::bigint and committed)`
+// DeliveriesCommitted reports whether handlers' transactions have committed all these under the fence.
+func (s *Store) DeliveriesCommitted(ctx context.Context, conn Conn, f Fence, ids []int64) (bool, error) {
+	const query = `select count(*) = cardinality($2::bigint[]) from @schema@.deliveries
+		where subscription_id = $1::integer and message_id = any ($2::bigint[]) and lease_id = $3::bigint and claim <= $4::bigint and committed`
 	var committed bool
-	err := conn.QueryRow(ctx, s.sql(query), f.Subscription, f.Message, f.Lease, f.Claim).Scan(&committed)
+	err := conn.QueryRow(ctx, s.sql(query), f.Subscription, ids, f.Lease, f.Claim).Scan(&committed)
 	return committed, err
+}
+
+// RecordAll puts distinct ids into a consumer's inbox, and returns those that were there already. It
+// inserts in one order, so that batches that overlap wait for each other without a deadlock.
+func (s *Store) RecordAll(ctx context.Context, conn Conn, consumer string, ids []string) (known []string, err error) {
+	const query = `
+		with recorded as (` + insertRecord + `
+			select $1::text, id from unnest($2::text[]) id order by id collate "C" on conflict do nothing returning message_id)
+		select coalesce(json_agg(id), '[]')::text from (select unnest($2::text[]) except select message_id from recorded) known (id)`
+	var list string
+	if err := conn.QueryRow(ctx, s.sql(query), consumer, ids).Scan(&list); err != nil {
+		return nil, s.Explain(err)
+	}
+	err = json.Unmarshal([]byte(list), &known)
+	return known, err
 }
 
 // IsIdleTimeout reports whether the server ended a session for Opening.IdleTimeout.

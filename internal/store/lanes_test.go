@@ -140,9 +140,9 @@ func (m *laneModel) exchange(w *modelWorker, most int, replyLost bool) {
 	if w.held.Empty() {
 		w.lease, w.claim, w.known = m.random.Int64(), 0, 0
 	}
-	for item := w.held.Next(now); item != nil; item = w.held.Next(now) {
-		m.started(item)
-		w.running = append(w.running, item)
+	for items := w.held.Next(now, nil); items != nil; items = w.held.Next(now, nil) {
+		m.started(items[0])
+		w.running = append(w.running, items[0])
 	}
 }
 
@@ -165,11 +165,11 @@ func (m *laneModel) settle(w *modelWorker, fails bool) {
 	item := w.running[i]
 	w.running = slices.Delete(w.running, i, i+1)
 	if fails {
-		w.held.Fail(time.Now(), item, wire.Failure{Spend: true})
+		w.held.Settle(time.Now(), []*scheduler.Item{item}, []scheduler.Outcome{{Failure: &wire.Failure{Spend: true}}})
 		return
 	}
 	m.acked[item.ID] = true
-	w.held.Ack(time.Now(), item)
+	w.held.Settle(time.Now(), []*scheduler.Item{item}, []scheduler.Outcome{{Acked: true}})
 }
 
 func (m *laneModel) step() {

@@ -2,17 +2,13 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/store"
-	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
 )
 
@@ -20,87 +16,57 @@ import (
 // message is settled without it.
 const unwindTime = 500 * time.Millisecond
 
-var errNacked = errors.New("nacked; add retrymw to record the handler's error")
-
-// outcome is how a run ended: acked, failed, or with neither, released.
-type outcome struct {
-	acked   bool
-	failure *wire.Failure
-}
-
-// startSlots starts a goroutine for each message that could run and has none. The
-// caller holds w.mu.
-func (w *Worker) startSlots() {
-	for w.starting < w.lease.held.Ready() && w.busy < w.config.Concurrency {
-		w.starting++
-		w.busy++
-		w.slots.Go(w.slot)
-	}
-}
-
-// slot delivers one message after another while any is ready.
-func (w *Worker) slot() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.starting--
-	r := new(run)
-	w.runs[r] = struct{}{}
-	defer delete(w.runs, r)
-	for now := time.Now(); ; {
-		l := w.lease
-		// A process that was frozen can get here before the lease's timer fires.
-		if !l.valid(now) || l.ctx.Err() != nil || w.Stopping() {
-			break
-		}
-		item := l.held.Next(now)
-		if item == nil {
-			break
-		}
-		ctx := l.ctx
-		d := &handling.Delivery{
-			Source: w.source, Row: &item.Claimed, Queued: item.Queued(now),
-			Fence: store.Fence{Subscription: w.sub.ID, Message: item.ID, Lease: l.id, Claim: item.Claim},
-		}
-		r.delivery, r.since = d, now
-
-		w.mu.Unlock()
-		result := w.deliver(ctx, d)
-		w.mu.Lock()
-
-		now = time.Now()
-		settle(now, l.held, item, result)
-		if l.held.Settled() == 1 || l.held.Urgent() {
-			signal(w.kick)
-		}
-	}
-	w.busy--
-}
-
-func settle(now time.Time, held *scheduler.Scheduler, item *scheduler.Item, result outcome) {
-	switch {
-	case result.acked:
-		held.Ack(now, item)
-	case result.failure != nil:
-		held.Fail(now, item, *result.failure)
-	default:
-		held.Release(now, item)
-	}
-}
-
 // deliver hands a message out and waits until it is settled.
-func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
-	if d.Row.Withdrawn {
-		return outcome{}
+func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) scheduler.Outcome {
+	if outcome, runs := w.admit(ctx, d); !runs {
+		return outcome
 	}
+	switch end := w.run(ctx, d); {
+	case !end.began:
+		return scheduler.Outcome{}
+	case end.err == nil:
+		return scheduler.Outcome{Acked: true}
+	default:
+		return w.judge(d, end)
+	}
+}
+
+// admit makes the delivery's message, or returns the outcome of one that must not run now.
+func (w *Worker) admit(ctx context.Context, d *handling.Delivery) (_ scheduler.Outcome, runs bool) {
+	if d.Row.Withdrawn {
+		return scheduler.Outcome{}, false
+	}
+	if verdict := d.Begin(ctx, w.limit(d)); ctx.Err() != nil {
+		return scheduler.Outcome{}, false
+	} else if verdict != nil {
+		return w.fail(d, *verdict), false
+	}
+	if err := d.Unpack(); err != nil {
+		return w.fail(d, d.Judge(outbox.Permanent(err), w.config.MaxAttempts, w.config.Backoff)), false
+	}
+	return scheduler.Outcome{}, true
+}
+
+func (w *Worker) limit(d *handling.Delivery) int {
 	limit := d.Limit(w.config.MaxAttempts)
 	if limit > 0 && w.queue {
 		limit++ // a job's own middleware goes first, since it has hooks to call
 	}
-	if verdict := d.Begin(ctx, limit); ctx.Err() != nil {
-		return outcome{}
-	} else if verdict != nil {
-		return w.fail(d, *verdict)
-	}
+	return limit
+}
+
+// ending is how a run ended.
+type ending struct {
+	began bool
+	err   error // why it was not acked
+	cause error // why the worker cancelled it, if it did
+}
+
+func (e ending) timedOut() bool    { return errors.Is(e.cause, handling.ErrTimeout) }
+func (e ending) interrupted() bool { return e.cause != nil && !e.timedOut() }
+
+// run hands out the delivery's message, and waits for its Ack or Nack.
+func (w *Worker) run(ctx context.Context, d *handling.Delivery) ending {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	d.Context = ctx
@@ -108,41 +74,44 @@ func (w *Worker) deliver(ctx context.Context, d *handling.Delivery) outcome {
 		// A cancelled job keeps its key and its place until it returns.
 		d.Context = d.Cancellable(ctx)
 	}
-	msg, err := newMessage(handling.With(d.Context, d), d.Row)
-	if err != nil {
-		return w.fail(d, d.Judge(outbox.Permanent(err), w.config.MaxAttempts, w.config.Backoff))
+	d.Message.SetContext(handling.With(d.Context, d))
+	if d.Batch != nil {
+		for _, member := range d.Batch.Members() {
+			member.Context = d.Context
+			member.Message.SetContext(handling.With(d.Context, member))
+		}
 	}
-	d.Message = msg
 
 	// From here on the message is the handler's: only its Ack and Nack are safe to use.
 	if !w.handOut(d) {
-		return outcome{}
+		return ending{}
 	}
 	if limit := w.config.HandlerTimeout; limit > 0 {
 		defer time.AfterFunc(limit, func() { cancel(handling.ErrTimeout) }).Stop()
 	}
-	reason := errNacked
-	if awaitAck(ctx, msg) {
-		if reason = d.ConfirmAck(ctx, unwindTime); reason == nil {
-			return outcome{acked: true}
-		}
+	err := handling.ErrNacked
+	if awaitAck(ctx, d.Message) {
+		err = d.ConfirmAck(ctx, unwindTime)
 	}
+	return ending{began: true, err: err, cause: context.Cause(ctx)}
+}
 
-	cause, policy := context.Cause(ctx), d.Policy()
-	switch {
+// judge gives the outcome of a message that did not succeed.
+func (w *Worker) judge(d *handling.Delivery, end ending) scheduler.Outcome {
+	switch policy := d.Policy(); {
 	case d.Verdict() != nil:
 		return w.fail(d, *d.Verdict())
-	case errors.Is(cause, handling.ErrTimeout):
-		return w.fail(d, d.Judge(cause, policy.MaxAttempts, policy.Backoff))
+	case end.timedOut():
+		return w.fail(d, d.Judge(end.cause, policy.MaxAttempts, policy.Backoff))
 	case d.Cancelled():
-		return outcome{}
-	case errors.Is(cause, handling.ErrLeaseLost):
+		return scheduler.Outcome{}
+	case errors.Is(end.cause, handling.ErrLeaseLost):
 		return w.fail(d, handling.Lapsed())
-	case cause != nil || w.Stopping():
+	case end.cause != nil || w.Stopping():
 		// The shutdown is the likely reason, and not the message's fault.
-		return outcome{}
+		return scheduler.Outcome{}
 	default:
-		return w.fail(d, d.Judge(reason, policy.MaxAttempts, policy.Backoff))
+		return w.fail(d, d.Judge(end.err, policy.MaxAttempts, policy.Backoff))
 	}
 }
 
@@ -184,29 +153,13 @@ func awaitAck(ctx context.Context, msg *message.Message) bool {
 	return !msg.Nack()
 }
 
-func (w *Worker) fail(d *handling.Delivery, verdict handling.Verdict) outcome {
+func (w *Worker) fail(d *handling.Delivery, verdict handling.Verdict) scheduler.Outcome {
 	switch {
 	case verdict.Dead && w.temporary():
 		w.logger.Error("Message is dropped, as a temporary subscription keeps no dead letters", errors.New(verdict.Error), d.LogFields())
-		return outcome{acked: true}
+		return scheduler.Outcome{Acked: true}
 	case verdict.Dead:
 		w.logger.Error("Message is a dead letter", errors.New(verdict.Error), d.LogFields())
 	}
-	return outcome{failure: &verdict}
-}
-
-func newMessage(ctx context.Context, row *wire.Claimed) (*message.Message, error) {
-	if row.Missing {
-		return nil, fmt.Errorf("message %d is no longer in the log", row.ID)
-	}
-	msg := message.NewMessageWithContext(ctx, row.UUID, row.Payload)
-	if row.Metadata != nil {
-		if err := json.Unmarshal(row.Metadata, &msg.Metadata); err != nil {
-			return nil, fmt.Errorf("the stored metadata is not an object of strings: %w", err)
-		}
-	}
-	if row.Key != "" {
-		outbox.SetKey(msg, row.Key)
-	}
-	return msg, nil
+	return scheduler.Outcome{Failure: &verdict}
 }

@@ -157,7 +157,7 @@ func (w *Worker) apply(sent, now time.Time, reply *store.Reply) {
 		l.held.GiveBackAll()
 	default:
 		l.resume()
-		w.startSlots()
+		w.startSlots(now)
 		signal(w.leased)
 	}
 }

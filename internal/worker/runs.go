@@ -10,6 +10,7 @@ import (
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
+	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
 )
 
 const (
@@ -30,6 +31,7 @@ var processName = sync.OnceValue(func() string {
 // run is what a slot is doing. The worker's mutex guards it.
 type run struct {
 	delivery *handling.Delivery
+	items    []*scheduler.Item
 	since    time.Time
 }
 
@@ -44,7 +46,7 @@ func (w *Worker) slowRuns(now time.Time) store.SlowRuns {
 	slices.SortFunc(runs, func(a, b *run) int { return a.since.Compare(b.since) })
 	slow := store.SlowRuns{Count: len(runs)}
 	for _, r := range runs[:min(len(runs), mostSlow)] {
-		slow.IDs, slow.Ages = append(slow.IDs, r.delivery.Row.ID), append(slow.Ages, store.Microseconds(now.Sub(r.since)))
+		slow.IDs, slow.Ages = append(slow.IDs, r.items[0].ID), append(slow.Ages, store.Microseconds(now.Sub(r.since)))
 	}
 	return slow
 }
@@ -78,7 +80,9 @@ func (w *Worker) heldJobs() []int64 {
 		ids = append(ids, item.ID)
 	}
 	for r := range w.runs {
-		ids = append(ids, r.delivery.Row.ID)
+		for _, item := range r.items {
+			ids = append(ids, item.ID)
+		}
 	}
 	return ids
 }
@@ -90,7 +94,9 @@ func (w *Worker) stop(l *lease, cancelled []int64) {
 		}
 	}
 	for r := range w.runs {
-		if _, found := slices.BinarySearch(cancelled, r.delivery.Row.ID); found && r.delivery.Cancel() {
+		if r.delivery.Batch != nil {
+			l.prompt = stopBatch(r.delivery, cancelled) || l.prompt
+		} else if _, found := slices.BinarySearch(cancelled, r.delivery.Row.ID); found && r.delivery.Cancel() {
 			l.prompt = true
 		}
 	}

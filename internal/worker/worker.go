@@ -1,6 +1,6 @@
 // Package worker consumes one subscription. One goroutine exchanges with the database
 // (loop.go, exchange.go) at the moments that timing.go picks, and up to Concurrency others each hand out
-// a message and wait for its ack (deliver.go). Package scheduler keeps what they share.
+// a message or a batch and wait for its ack (slots.go, deliver.go, batch.go). Package scheduler keeps what they share.
 package worker
 
 import (
@@ -52,6 +52,8 @@ type Worker struct {
 	runs     map[*run]struct{}
 	busy     int // slot goroutines
 	starting int // those of them that have yet to take a message
+	ripen    *time.Timer
+	ripensAt time.Time // what it is set for
 }
 
 // New returns a worker that shuts down when ctx ends. The caller must Run it.
@@ -84,6 +86,8 @@ func New(
 	}
 	w.alive, w.abandon = context.WithCancel(context.WithoutCancel(ctx))
 	w.lease = w.newLease()
+	w.ripen = time.AfterFunc(time.Hour, w.ripened)
+	w.ripen.Stop()
 	return w, nil
 }
 
@@ -113,6 +117,7 @@ func (w *Worker) Run() {
 
 	w.mu.Lock()
 	w.lease.end(handling.ErrShutdown)
+	w.ripen.Stop()
 	unstored := w.lease.held.Settled()
 	w.mu.Unlock()
 	w.slots.Wait()

@@ -114,26 +114,29 @@ begin
         where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
 end $$;
 
--- commit_delivery is the last statement of a handler's transaction. It fails unless
--- the claim still holds the row, and its row lock makes a takeover skip the row
--- until the transaction ends. The lane stays with the lease, so this needs no
+-- commit_deliveries is the last statement of a handler's transaction. It fails unless the lease
+-- has held every row since p_claim at the latest, and its row locks make a takeover skip them
+-- until the transaction ends. The lanes stay with the lease, so this needs no
 -- subscription lock. It also fails for a job that another transaction has cancelled.
-create function @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint) returns void
-language plpgsql set enable_seqscan = off as $$
+create function @schema@.commit_deliveries(p_subscription integer, p_messages bigint[], p_lease bigint, p_claim bigint) returns void
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
-    v_cancelled boolean;
+    v_held      integer;
+    v_cancelled bigint;
 begin
-    update @schema@.deliveries set committed = true
-    where message_id = p_message and subscription_id = p_subscription
-      and lease_id = p_lease and claim = p_claim and not committed
-    returning cancelled or exists (
-        select from @schema@.cancels c
-        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
-          and (select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription))
-    into v_cancelled;
-    if not found then
-        raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
-    elsif v_cancelled then
-        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
+    with marked as (
+        update @schema@.deliveries d set committed = true
+        where message_id = any (p_messages) and subscription_id = p_subscription
+          and lease_id = p_lease and claim <= p_claim and not committed
+        returning message_id, cancelled or ((select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription) and exists (
+            select from @schema@.cancels c
+            where c.message_id = d.message_id and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+            offset 0)) as cancelled
+    )
+    select count(*), min(message_id) filter (where cancelled) into v_held, v_cancelled from marked;
+    if v_held < cardinality(p_messages) then
+        raise exception 'the lease on message % was lost', p_messages[1] using errcode = 'OB004';
+    elsif v_cancelled is not null then
+        raise exception 'job % was cancelled', v_cancelled using errcode = 'OB006';
     end if;
 end $$;

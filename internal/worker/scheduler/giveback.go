@@ -14,7 +14,10 @@ func (s *Scheduler) Waiting() int { return s.waiting }
 
 // Unstarted lists those messages.
 func (s *Scheduler) Unstarted() []*Item {
-	items := slices.Clone(s.ready)
+	items := slices.DeleteFunc(slices.Clone(s.ready), func(item *Item) bool { return item.ticketOf != nil })
+	for _, p := range s.piles {
+		items = append(items, p.heads...)
+	}
 	for _, l := range s.lanes {
 		items = append(items, l.followers...)
 	}
@@ -48,18 +51,37 @@ func (l *lane) stuck(now time.Time) bool {
 // followers.
 func (s *Scheduler) giveBackReady() {
 	for _, item := range s.ready {
-		s.giveBackWaiting(item)
-		if l := item.lane; l != nil {
-			l.head = nil
-			s.giveBackFollowers(l)
+		if item.ticketOf != nil {
+			s.giveBackPile(item.ticketOf)
+		} else {
+			s.giveBackHead(item)
 		}
 	}
 	s.ready = nil
 }
 
+func (s *Scheduler) giveBackPile(p *pile) {
+	for _, item := range p.heads {
+		s.giveBackHead(item)
+	}
+	delete(s.piles, p.kind)
+}
+
+func (s *Scheduler) giveBackHead(item *Item) {
+	s.giveBackWaiting(item)
+	if l := item.lane; l != nil {
+		l.head = nil
+		s.giveBackFollowers(l)
+	}
+}
+
 // GiveBackAll gives back every message that has not started.
 func (s *Scheduler) GiveBackAll() {
 	s.giveBackReady()
+	for _, p := range s.unripe {
+		s.giveBackPile(p)
+	}
+	s.unripe = nil
 	for _, l := range s.lanes {
 		s.giveBackFollowers(l)
 	}
@@ -73,16 +95,13 @@ func (s *Scheduler) giveBackFollowers(l *lane) {
 }
 
 func (s *Scheduler) giveBackWaiting(item *Item) {
-	s.waiting--
-	s.waitingBytes -= item.Size()
-	if item.Suspect() {
-		s.suspects--
-	}
+	s.countWaiting(item, -1)
 	s.giveBack(item)
 }
 
 func (s *Scheduler) giveBack(item *Item) {
 	s.givenBack = append(s.givenBack, item)
+	s.doubt(item)
 	if item.lane != nil {
 		item.lane.returning++
 	}

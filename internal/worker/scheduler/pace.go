@@ -16,11 +16,12 @@ type pace struct {
 
 func newPace(most int) pace { return pace{streak: most, most: most} }
 
-func (p *pace) run() int {
+// run is for runs of fill messages each.
+func (p *pace) run(fill int) int {
 	if p.average == 0 {
-		return 1
+		return min(fill, p.streak)
 	}
-	return min(1+int(horizon/p.average), p.streak)
+	return min((1+int(horizon/p.average))*fill, p.streak)
 }
 
 // quick reports whether handlers take too little time to be worth sharing with another
@@ -41,11 +42,11 @@ func (p *pace) observe(took time.Duration) {
 // slowedDown forgets an estimate that running handlers have proved too hopeful.
 func (p *pace) slowedDown() { p.average = 2 * horizon }
 
-func (p *pace) succeeded() { p.streak = min(p.streak+1, p.most) }
+func (p *pace) succeeded(n int) { p.streak = min(p.streak+n, p.most) }
 
-// interrupted notes a failure that gave back this many followers.
-func (p *pace) interrupted(followers int) {
+// interrupted notes a failure that gave back this many followers, while a lane held up to run.
+func (p *pace) interrupted(followers, run int) {
 	if followers > 0 {
-		p.streak = max(min(p.streak, p.run())/2, 2)
+		p.streak = max(run/2, 2)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
 )
 
+var acked = []scheduler.Outcome{{Acked: true}}
+
 // hotKey returns a Scheduler that holds 10,000 messages of one key, and a function that
 // runs the next n of them.
 func hotKey(maxRepeats int) (*scheduler.Scheduler, func(n int, each time.Duration)) {
@@ -22,9 +24,9 @@ func hotKey(maxRepeats int) (*scheduler.Scheduler, func(n int, each time.Duratio
 	s.Add(now, 1, claimed)
 	return s, func(n int, each time.Duration) {
 		for range n {
-			item := s.Next(now)
+			items := s.Next(now, nil)
 			now = now.Add(each)
-			s.Ack(now, item)
+			s.Settle(now, items, acked)
 		}
 	}
 }
@@ -54,11 +56,11 @@ func TestOnlyManySlowHandlersSpaceTheirExchanges(t *testing.T) {
 		s := scheduler.New(scheduler.Config{Concurrency: running, MaxRepeats: 1, Prefetch: 4000, PrefetchBytes: 1})
 		var now time.Time
 		s.Add(now, 1, make([]wire.Claimed, running))
-		var item *scheduler.Item
+		var items []*scheduler.Item
 		for range running {
-			item = s.Next(now)
+			items = s.Next(now, nil)
 		}
-		s.Ack(now.Add(took), item)
+		s.Settle(now.Add(took), items, acked)
 		return s.Spacing()
 	}
 	require.Zero(t, spacing(32, time.Second))

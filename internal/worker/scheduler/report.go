@@ -25,30 +25,38 @@ func (s *Scheduler) Settled() int { return len(s.acked) + len(s.givenBack) }
 // Urgent reports whether the results should be stored now. Otherwise the handlers have
 // enough in hand for the exchange to wait a moment and carry more.
 func (s *Scheduler) Urgent() bool {
-	return len(s.givenBack) > 0 || s.pressed || 2*s.waiting < s.window()
+	return len(s.givenBack) > 0 || s.pressed || (2*s.waitingLoad < s.window() && 2*s.waiting < s.config.Prefetch)
 }
 
 // Spacing is the least time between exchanges. Many slow handlers would otherwise end one by one,
 // and each pay for an exchange of its own.
 func (s *Scheduler) Spacing() time.Duration {
-	if s.running < manyRunning || s.Settled() == 0 {
+	if s.runs < manyRunning || s.Settled() == 0 {
 		return 0
 	}
 	return min(s.shortest/idleShare, maxSpacing)
 }
 
-// window is the most messages that are worth holding at the present pace.
-func (s *Scheduler) window() int {
-	return min(s.config.Concurrency*s.pace.run(), s.config.Prefetch)
+// window is the most load that is worth holding at the present pace.
+func (s *Scheduler) window() int64 {
+	return fullLoad * int64(s.config.Concurrency) * int64(s.pace.run(1))
+}
+
+func (s *Scheduler) laneRun() int { return s.pace.run(s.fill) }
+
+// room is how many more messages are worth holding, if they are like the latest.
+func (s *Scheduler) room() int {
+	free := min(s.window()-s.waitingLoad-fullLoad*int64(s.runs), fullLoad*maxRoom)
+	return max(min(int((free*int64(s.fill)+fullLoad-1)/fullLoad), s.config.Prefetch-s.waiting-s.running, maxRoom), 0)
 }
 
 // Demand says what the next exchange should lease.
 func (s *Scheduler) Demand() wire.Demand {
 	d := wire.Demand{
-		Room:    min(max(s.window()-s.waiting-s.running, 0), maxRoom),
+		Room:    s.room(),
 		Bytes:   s.config.PrefetchBytes - s.waitingBytes,
-		Run:     s.pace.run(),
-		Slots:   s.config.Concurrency,
+		Run:     s.laneRun(),
+		Slots:   min(s.config.Concurrency*s.fill, s.config.Prefetch),
 		Suspect: s.suspects == 0,
 		Hungry:  s.starved && s.pace.quick(),
 	}
@@ -70,7 +78,7 @@ func (s *Scheduler) Report(now time.Time) wire.Results {
 			r.Failures[item.ID] = *item.failure
 		}
 	}
-	run := s.pace.run()
+	run := s.laneRun()
 	for _, l := range s.lanes {
 		if !l.holding() {
 			continue

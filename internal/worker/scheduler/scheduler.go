@@ -13,14 +13,18 @@ import (
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-// Config holds a Scheduler's bounds, all positive.
+// Config holds a Scheduler's bounds, all positive but for Batching.
 type Config struct {
 	Serial        bool
 	Concurrency   int
 	MaxRepeats    int
 	Prefetch      int
 	PrefetchBytes int64
+	Batching      wire.Batching
 }
+
+// MostHeld is the most for Concurrency and Prefetch.
+const MostHeld = 100_000
 
 // serialLane is what the SQL function lane_of gives in serial mode.
 const serialLane = "*"
@@ -30,11 +34,17 @@ type Item struct {
 	wire.Claimed
 	// Claim is the exchange that leased it.
 	Claim int64
+	// Rule is nil unless it is handed out in a batch.
+	Rule *wire.BatchRule
 
 	lane    *lane // nil if it waits for no other
 	added   time.Time
 	since   time.Time // when it became ready, or started
 	failure *wire.Failure
+	most    int  // if set, the largest batch that it may be in
+	rerun   bool // it was taken out of a batch
+
+	ticketOf *pile // if this is no message, but a batch's place in the ready queue
 }
 
 // Queued is the time since the message was published, or fell due.
@@ -60,10 +70,16 @@ type Scheduler struct {
 	pace   pace
 	lanes  map[string]*lane
 	ready  []*Item
+	piles  map[kind]*pile
+	unripe []*pile
+	doubts map[int64]int // Item.most, by id
 
-	waiting      int // ready, or following in a lane
+	waiting      int // ready, in a pile, or following in a lane
 	waitingBytes int64
-	running      int
+	waitingLoad  int64
+	running      int // messages
+	runs         int
+	fill         int  // how many of the latest messages make a run
 	suspects     int  // added and not yet settled
 	pressed      bool // a lane waits for its acks to be stored, or soon will
 	starved      bool // no message waited for a handler when the last exchange ended
@@ -79,20 +95,28 @@ func New(config Config) *Scheduler {
 	if config.Serial {
 		config.Concurrency = 1
 	}
-	config.Prefetch = max(config.Prefetch, config.Concurrency)
-	return &Scheduler{config: config, pace: newPace(config.Prefetch), lanes: map[string]*lane{}}
+	config.Prefetch = max(config.Prefetch, min(config.Concurrency*max(config.Batching.Reserve, 1), MostHeld))
+	return &Scheduler{
+		config: config, pace: newPace(config.Prefetch), fill: max(config.Batching.Smallest, 1),
+		lanes: map[string]*lane{}, piles: map[kind]*pile{}, doubts: map[int64]int{},
+	}
 }
 
 // Add takes the messages that an exchange leased. Confirm that exchange first.
 func (s *Scheduler) Add(now time.Time, claim int64, claimed []wire.Claimed) {
+	if len(claimed) == 0 {
+		return
+	}
+	var load int64
 	for i := range claimed {
 		item := &Item{Claimed: claimed[i], Claim: claim, added: now}
 		item.lane = s.laneOf(item)
-		s.waiting++
-		s.waitingBytes += item.Size()
-		if item.Suspect() {
-			s.suspects++
+		if ruleOf := s.config.Batching.RuleOf; ruleOf != nil {
+			item.Rule, item.most = ruleOf(item.Topic), s.doubts[item.ID]
+			delete(s.doubts, item.ID)
 		}
+		load += item.load()
+		s.countWaiting(item, 1)
 		switch l := item.lane; {
 		case l == nil:
 			s.makeReady(now, item)
@@ -102,6 +126,20 @@ func (s *Scheduler) Add(now time.Time, claim int64, claimed []wire.Claimed) {
 			l.followers = append(l.followers, item)
 			s.advance(now, l)
 		}
+	}
+	s.fill = int(fullLoad * int64(len(claimed)) / load)
+	for _, p := range s.unripe {
+		p.counted = false // its lanes may have grown
+	}
+}
+
+// countWaiting adds a message to those that wait, or with -1 takes it away.
+func (s *Scheduler) countWaiting(item *Item, n int) {
+	s.waiting += n
+	s.waitingBytes += int64(n) * item.Size()
+	s.waitingLoad += int64(n) * item.load()
+	if item.Suspect() {
+		s.suspects += n
 	}
 }
 
@@ -123,11 +161,20 @@ func (s *Scheduler) laneOf(item *Item) *lane {
 
 func (s *Scheduler) makeReady(now time.Time, item *Item) {
 	item.since = now
-	at := len(s.ready)
-	if at > 0 && item.outranks(s.ready[at-1]) {
-		at = sort.Search(at, func(i int) bool { return item.outranks(s.ready[i]) })
+	if item.size() > 1 {
+		s.pileUp(item)
+	} else {
+		s.ready = ranked(s.ready, item)
 	}
-	s.ready = slices.Insert(s.ready, at, item)
+}
+
+// ranked puts an item behind those that it does not outrank.
+func ranked(queue []*Item, item *Item) []*Item {
+	at := len(queue)
+	if at > 0 && item.outranks(queue[at-1]) {
+		at = sort.Search(at, func(i int) bool { return item.outranks(queue[i]) })
+	}
+	return slices.Insert(queue, at, item)
 }
 
 // outranks orders the ready queue. While a suspect waits, another's crash would be laid at its door.
@@ -141,8 +188,9 @@ func (s *Scheduler) advance(now time.Time, l *lane) {
 		return
 	}
 	// Asking halfway lets the lane run on while its acks are stored.
-	s.pressed = s.pressed || 2*l.unstored >= s.config.MaxRepeats
-	if l.unstored >= s.config.MaxRepeats {
+	blocked := l.unstored > 0 && l.unstored+min(l.followers[0].size(), len(l.followers)) > s.config.MaxRepeats
+	s.pressed = s.pressed || blocked || 2*l.unstored >= s.config.MaxRepeats
+	if blocked {
 		return
 	}
 	l.head = pop(&l.followers)
@@ -156,65 +204,33 @@ func pop(queue *[]*Item) *Item {
 	return item
 }
 
-// Ready is the number of messages that Next could return now.
-func (s *Scheduler) Ready() int { return min(len(s.ready), s.config.Concurrency-s.running) }
+// Ready is how many runs Next could begin now, at least. Call Ripen first.
+func (s *Scheduler) Ready() int { return min(len(s.ready), s.config.Concurrency-s.runs) }
 
-// Next starts a message, or returns nil. Settle it with Ack, Fail or Release.
-func (s *Scheduler) Next(now time.Time) *Item {
+// Next begins a run, if it can, and appends its messages to items: one, or a batch if they have a
+// Rule. Settle ends it.
+func (s *Scheduler) Next(now time.Time, items []*Item) []*Item {
+	s.Ripen(now)
 	if s.Ready() == 0 {
-		return nil
+		return items
 	}
-	item := pop(&s.ready)
-	item.since = now
-	s.waiting--
-	s.waitingBytes -= item.Size()
-	s.running++
-	if item.lane != nil {
-		item.lane.running = true
+	before := len(items)
+	if item := pop(&s.ready); item.ticketOf != nil {
+		items = s.cut(item.ticketOf, items)
+	} else {
+		items = append(items, item)
 	}
-	return item
-}
-
-// Ack settles a message that succeeded.
-func (s *Scheduler) Ack(now time.Time, item *Item) {
-	s.finish(now, item)
-	s.acked = append(s.acked, item)
-	if l := item.lane; l != nil {
-		s.pace.succeeded()
-		l.unstored++
-		s.advance(now, l)
+	s.runs++
+	for _, item := range items[before:] {
+		item.since = now
+		s.countWaiting(item, -1)
+		s.running++
+		if item.Suspect() {
+			s.suspects++
+		}
+		if item.lane != nil {
+			item.lane.running = true
+		}
 	}
-}
-
-// Fail settles a message that did not. Its followers are given back with it.
-func (s *Scheduler) Fail(now time.Time, item *Item, failure wire.Failure) {
-	item.failure = &failure
-	if item.lane != nil {
-		s.pace.interrupted(len(item.lane.followers))
-	}
-	s.Release(now, item)
-}
-
-// Release settles a message as if it had never started, along with its followers.
-func (s *Scheduler) Release(now time.Time, item *Item) {
-	s.finish(now, item)
-	s.giveBack(item)
-	if item.lane != nil {
-		s.giveBackFollowers(item.lane)
-	}
-}
-
-func (s *Scheduler) finish(now time.Time, item *Item) {
-	took := now.Sub(item.since)
-	s.pace.observe(took)
-	if s.Settled() == 0 || took < s.shortest {
-		s.shortest = took
-	}
-	s.running--
-	if item.Suspect() {
-		s.suspects--
-	}
-	if l := item.lane; l != nil {
-		l.head, l.running = nil, false
-	}
+	return items
 }

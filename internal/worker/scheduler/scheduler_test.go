@@ -1,6 +1,7 @@
 package scheduler_test
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -25,8 +26,9 @@ type model struct {
 	stored  []wire.Claimed // unfinished, in order
 	leased  map[int64]bool
 	acked   map[int64]bool // by a handler, stored or not
-	running []*scheduler.Item
-	reply   func() // of the exchange in flight
+	running [][]*scheduler.Item
+	most    map[int64]int // the largest batch that a message may be in
+	reply   func()        // of the exchange in flight
 }
 
 func (m *model) lane(c *wire.Claimed) string {
@@ -37,43 +39,59 @@ func (m *model) lane(c *wire.Claimed) string {
 }
 
 func (m *model) start() {
-	item := m.s.Next(m.now)
-	if item == nil {
+	items := m.s.Next(m.now, nil)
+	if items == nil {
 		return
 	}
-	require.True(m.t, m.leased[item.ID] && !m.acked[item.ID], "%d must not run", item.ID)
-	for _, other := range m.running {
-		require.NotEqual(m.t, other.ID, item.ID)
-	}
-	repeats := 1
-	for _, c := range m.stored {
-		if lane := m.lane(&c); c.ID < item.ID && lane != "" && lane == m.lane(&item.Claimed) {
-			require.True(m.t, m.acked[c.ID], "%d overtakes %d", item.ID, c.ID)
-			repeats++
+	var bytes int64
+	before := map[int64]bool{} // in this run
+	for _, item := range items {
+		require.True(m.t, m.leased[item.ID] && !m.acked[item.ID] && !before[item.ID], "%d must not run", item.ID)
+		require.NotContains(m.t, slices.Concat(m.running...), item)
+		repeats := 1
+		for _, c := range m.stored {
+			if lane := m.lane(&c); c.ID < item.ID && lane != "" && lane == m.lane(&item.Claimed) {
+				require.True(m.t, m.acked[c.ID] || before[c.ID], "%d overtakes %d", item.ID, c.ID)
+				repeats++
+			}
+		}
+		require.LessOrEqual(m.t, repeats, m.config.MaxRepeats)
+		before[item.ID], bytes = true, bytes+item.Size()
+		if len(items) > 1 {
+			require.Equal(m.t, items[0].Topic, item.Topic)
+			require.LessOrEqual(m.t, len(items), cmp.Or(m.most[item.ID], item.Rule.Size))
+			require.LessOrEqual(m.t, bytes, item.Rule.Bytes)
 		}
 	}
-	require.LessOrEqual(m.t, repeats, m.config.MaxRepeats)
-	m.running = append(m.running, item)
+	m.running = append(m.running, items)
 	require.LessOrEqual(m.t, len(m.running), m.config.Concurrency)
 }
 
-// settle ends a run, in the way that fate picks.
-func (m *model) settle(fate int) {
+// settle ends a run, with each message in the way that fate picks.
+func (m *model) settle(fate func() int) {
 	if len(m.running) == 0 {
 		return
 	}
 	i := m.random.IntN(len(m.running))
-	item := m.running[i]
+	items := m.running[i]
 	m.running = slices.Delete(m.running, i, i+1)
-	switch fate {
-	case 0:
-		m.s.Fail(m.now, item, wire.Failure{Spend: true})
-	case 1:
-		m.s.Release(m.now, item)
-	default:
-		m.acked[item.ID] = true
-		m.s.Ack(m.now, item)
+	outcomes, heldBack := make([]scheduler.Outcome, len(items)), map[string]bool{}
+	for i, item := range items {
+		lane := m.lane(&item.Claimed)
+		switch fate() {
+		case 0:
+			outcomes[i].Failure = &wire.Failure{Spend: true}
+			delete(m.most, item.ID)
+		case 1:
+		case 2:
+			outcomes[i] = scheduler.Outcome{Again: true, Most: (len(items) + 1) / 2}
+			m.most[item.ID] = outcomes[i].Most
+		default:
+			outcomes[i].Acked, m.acked[item.ID] = true, !heldBack[lane]
+		}
+		heldBack[lane] = lane != "" && !m.acked[item.ID]
 	}
+	m.s.Settle(m.now, items, outcomes)
 }
 
 // exchange sends an exchange, or receives the reply to the last. One in five fails.
@@ -122,16 +140,26 @@ func (m *model) exchange() {
 }
 
 func TestSchedulerAgainstAModel(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(600) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			m := &model{t: t, random: random, leased: map[int64]bool{}, acked: map[int64]bool{}, config: scheduler.Config{
+			m := &model{t: t, random: random, leased: map[int64]bool{}, acked: map[int64]bool{}, most: map[int64]int{}, config: scheduler.Config{
 				Serial: random.IntN(5) == 0, Concurrency: 1 + random.IntN(4), MaxRepeats: 1 + random.IntN(6),
 				Prefetch: 1 + random.IntN(20), PrefetchBytes: 1 + random.Int64N(100),
 			}}
+			if seed%2 == 1 {
+				rules := map[string]*wire.BatchRule{}
+				for _, topic := range []string{"x", "y"} {
+					rules[topic] = &wire.BatchRule{Size: 1 + random.IntN(8), Bytes: 1 + random.Int64N(50), Wait: time.Duration(random.IntN(20)) * time.Millisecond}
+				}
+				m.config.Batching.RuleOf = func(topic string) *wire.BatchRule { return rules[topic] }
+			}
 			m.s = scheduler.New(m.config)
 			for id := range int64(60) {
-				m.stored = append(m.stored, wire.Claimed{ID: id, Key: []string{"", "a", "a", "b", "c"}[random.IntN(5)], Payload: make([]byte, random.IntN(10))})
+				m.stored = append(m.stored, wire.Claimed{
+					ID: id, Key: []string{"", "a", "a", "b", "c"}[random.IntN(5)], Payload: make([]byte, random.IntN(10)),
+					Topic: []string{"x", "x", "x", "x", "y", "z"}[random.IntN(6)], Priority: random.IntN(2),
+				})
 			}
 			for range 400 {
 				m.now = m.now.Add(time.Millisecond)
@@ -144,15 +172,16 @@ func TestSchedulerAgainstAModel(t *testing.T) {
 				case step < 20:
 					m.start()
 				case step < 36:
-					m.settle(random.IntN(10))
+					m.settle(func() int { return random.IntN(12) })
 				default:
 					m.exchange()
 				}
 			}
 			for rounds := 0; len(m.stored) > 0 || m.reply != nil; rounds++ {
 				require.Less(t, rounds, 2000, "messages are stuck")
+				m.now = m.now.Add(time.Millisecond)
 				m.start()
-				m.settle(2)
+				m.settle(func() int { return 3 })
 				m.exchange()
 			}
 			require.True(t, m.s.Empty())
@@ -168,9 +197,9 @@ func TestAHigherPriorityOvertakesWhatWaitsButNotItsOwnKey(t *testing.T) {
 	s.Add(now, 1, []wire.Claimed{{ID: 1, Priority: -1}, {ID: 2, Key: "k"}, {ID: 3}})
 	s.Add(now, 2, []wire.Claimed{{ID: 4, Key: "k", Priority: 2}, {ID: 5, Priority: 1}, {ID: 6, Priority: -1, Suspicion: 2}})
 	var order []int64
-	for item := s.Next(now); item != nil; item = s.Next(now) {
-		order = append(order, item.ID)
-		s.Ack(now, item)
+	for items := s.Next(now, nil); items != nil; items = s.Next(now, nil) {
+		order = append(order, items[0].ID)
+		s.Settle(now, items, acked)
 	}
 	require.Equal(t, []int64{6, 5, 2, 4, 3, 1}, order)
 }

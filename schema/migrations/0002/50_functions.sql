@@ -522,27 +522,41 @@ CREATE OR REPLACE FUNCTION @schema@.closed_until(rate jsonb, started_at timestam
  IMMUTABLE
 AS $$ select nullif(greatest(@schema@.next_start(rate, started_at, now), now), now) $$;
 
-CREATE OR REPLACE FUNCTION @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint)
+CREATE OR REPLACE FUNCTION @schema@.commit_deliveries(p_subscription integer, p_messages bigint[], p_lease bigint, p_claim bigint)
  RETURNS void
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+ SET plan_cache_mode TO 'force_generic_plan'
 AS $$
 declare
-    v_cancelled boolean;
+    v_held      integer;
+    v_cancelled bigint;
 begin
-    update @schema@.deliveries set committed = true
-    where message_id = p_message and subscription_id = p_subscription
-      and lease_id = p_lease and claim = p_claim and not committed
-    returning cancelled or exists (
-        select from @schema@.cancels c
-        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
-          and (select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription))
-    into v_cancelled;
-    if not found then
-        raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
-    elsif v_cancelled then
-        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
+    with marked as (
+        update @schema@.deliveries d set committed = true
+        where message_id = any (p_messages) and subscription_id = p_subscription
+          and lease_id = p_lease and claim <= p_claim and not committed
+        returning message_id, cancelled or ((select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription) and exists (
+            select from @schema@.cancels c
+            where c.message_id = d.message_id and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+            offset 0)) as cancelled
+    )
+    select count(*), min(message_id) filter (where cancelled) into v_held, v_cancelled from marked;
+    if v_held < cardinality(p_messages) then
+        raise exception 'the lease on message % was lost', p_messages[1] using errcode = 'OB004';
+    elsif v_cancelled is not null then
+        raise exception 'job % was cancelled', v_cancelled using errcode = 'OB006';
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+begin
+    perform @schema@.commit_deliveries(p_subscription, array[p_message], p_lease, p_claim);
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.debounce_key(p_job text, p_key text)
