@@ -16,7 +16,7 @@ import (
 type Config struct {
 	// Subscriber configures the Forwarder's one subscription. Two fields differ from
 	// their use elsewhere: ConsumerGroup is "forwarder" by default, and Concurrency is
-	// the most messages in flight to each destination.
+	// the most sends in progress to each destination, each of a message or a batch.
 	//
 	// Its Limits bound all processes and destinations together. A message that is ignored
 	// or parked counts as a run, like one that is sent.

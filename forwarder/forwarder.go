@@ -11,6 +11,7 @@
 //
 // Any Watermill publisher can be a destination. The packages kafka, redis and webhook
 // below this one also carry the ordering key, and tell an outage from a bad message.
+// Kafka and Redis get their messages in batches, unless middleware or a decorator is in between.
 package forwarder
 
 import (
@@ -122,6 +123,7 @@ func (f *Forwarder) addRoutes(routes []Route, hungry chan<- struct{}) (senders [
 //
 // The Router's own middleware sees a parked message as an error that wraps
 // [context.Canceled], and must pass it on. Watermill's Retry and PoisonQueue do not.
+// So that it sees each message, none is sent in a batch.
 func (f *Forwarder) AddTo(router *message.Router) error {
 	name := f.config.Subscriber.ConsumerGroup
 	if router.Handlers()[name] != nil {
@@ -182,6 +184,7 @@ func (f *Forwarder) withRouter(run func(*message.Router) error) error {
 	if err != nil {
 		return fmt.Errorf("forwarder: %w", err)
 	}
+	f.source.batching = f.batching()
 	if err := f.AddTo(router); err != nil {
 		return err
 	}
@@ -197,17 +200,27 @@ func (f *Forwarder) forward(msg *message.Message) error {
 	if d == nil {
 		return errors.New("forwarder: middleware replaced the message's context with one that is not derived from it")
 	}
+	if b := handling.BatchOf(msg); b != nil {
+		return f.forwardBatch(msg.Context(), b)
+	}
+	switch r, found := f.routeOf(d.Row.Topic); {
+	case !found:
+		return &handling.VerdictError{Kind: handling.Unroutable, Err: fmt.Errorf(
+			"no route matches topic %q: add one that forwards or ignores it, then requeue the message", d.Row.Topic)}
+	case r.to == nil:
+		return nil
+	default:
+		return f.inOrder(d, func() error { return r.to.send(msg, d) })
+	}
+}
+
+func (f *Forwarder) routeOf(topic string) (route, bool) {
 	for _, r := range f.routes {
-		switch {
-		case !wire.Match(r.match, d.Row.Topic):
-		case r.to == nil:
-			return nil
-		default:
-			return f.inOrder(d, func() error { return r.to.send(msg, d) })
+		if wire.Match(r.match, topic) {
+			return r, true
 		}
 	}
-	return &handling.VerdictError{Kind: handling.Unroutable, Err: fmt.Errorf(
-		"no route matches topic %q: add one that forwards or ignores it, then requeue the message", d.Row.Topic)}
+	return route{}, false
 }
 
 // inOrder calls send unless an earlier send of the key is still in progress. The

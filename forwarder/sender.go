@@ -23,16 +23,17 @@ const defaultPublishTimeout = time.Minute
 // sender takes messages to one destination.
 type sender struct {
 	Destination
-	call   message.HandlerFunc
-	slots  *slots
-	health *health
-	logger watermill.LoggerAdapter
+	call    message.HandlerFunc
+	batcher forwarding.SendBatch // or nil
+	slots   *slots
+	health  *health
+	logger  watermill.LoggerAdapter
 }
 
 func newSender(d Destination, config *Config, slots *slots, logger watermill.LoggerAdapter) *sender {
 	logger = logger.With(watermill.LogFields{"destination": d.Name})
 	s := &sender{
-		Destination: d, logger: logger, slots: slots, health: newHealth(d.Name, config, logger),
+		Destination: d, logger: logger, slots: slots, health: newHealth(d.Name, config, logger), batcher: forwarding.Batcher(d.Publisher),
 	}
 	s.Topic = cmp.Or(s.Topic, wire.Placeholder)
 	handler := d.Handler
@@ -55,7 +56,7 @@ func (s *sender) send(msg *message.Message, d *handling.Delivery) error {
 	case err != nil:
 		return err
 	}
-	defer s.slots.release(time.Now())
+	defer s.slots.release(time.Now(), 1)
 	err := s.try(msg, d)
 	if s.GiveUpAfter > 0 && d.Queued > s.GiveUpAfter && kindOf(err) == handling.Snooze {
 		return outbox.Permanent(fmt.Errorf("gave up after %s: %w", s.GiveUpAfter, err))
@@ -121,11 +122,16 @@ func (s *sender) publish(msg *message.Message) error {
 		Key: d.Row.Key, Marks: wire.MarksOf(msg.Metadata), PublishedAt: d.Row.PublishedAt, UUID: msg.UUID, Payload: msg.Payload,
 	})
 	out := message.NewMessageWithContext(ctx, msg.UUID, msg.Payload)
-	out.Metadata = forwarding.Metadata(msg)
-	if d.Row.Key != "" && s.KeyMetadata != "" {
-		out.Metadata.Set(s.KeyMetadata, d.Row.Key)
-	}
+	out.Metadata = s.metadataFor(msg, d)
 	return s.Publisher.Publish(s.topicFor(d), out)
+}
+
+func (s *sender) metadataFor(msg *message.Message, d *handling.Delivery) message.Metadata {
+	metadata := forwarding.Metadata(msg)
+	if d.Row.Key != "" && s.KeyMetadata != "" {
+		metadata.Set(s.KeyMetadata, d.Row.Key)
+	}
+	return metadata
 }
 
 func (s *sender) topicFor(d *handling.Delivery) string {

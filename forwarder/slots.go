@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// slowRate is the sends per second below which a destination's backlog is parked. Above
+	// slowRate is the messages per second below which a destination's backlog is parked. Above
 	// it, sending the backlog clears the way nearly as soon as parking it would.
 	slowRate = 2000
 	// slowAfter is how long a destination may free no slot before it counts as slow, and
@@ -39,6 +39,7 @@ type slots struct {
 	mu       sync.Mutex
 	movedAt  time.Time     // when a slot was last taken or freed
 	sendTime time.Duration // a moving average
+	carried  float64       // likewise, of the messages in a send
 	// A message is senior if its id is at most that of the newest that was turned away or resumed.
 	newestSenior int64
 	// Places are kept for messages that have been resumed, until they arrive or are overdue.
@@ -50,7 +51,7 @@ type slots struct {
 func newSlots(n, line int, hungry chan<- struct{}) *slots {
 	return &slots{
 		sending: make(chan struct{}, n), admitted: make(chan struct{}, n+line), hungry: hungry,
-		movedAt: time.Now(), resumed: map[int64]bool{},
+		movedAt: time.Now(), carried: 1, resumed: map[int64]bool{},
 	}
 }
 
@@ -130,11 +131,12 @@ func take(ctx context.Context, stopping <-chan struct{}, places chan<- struct{},
 	}
 }
 
-// release frees a slot that was acquired at a time.
-func (s *slots) release(acquired time.Time) {
+// release frees a slot that was acquired at a time, for a send of some messages.
+func (s *slots) release(acquired time.Time, messages int) {
 	s.mu.Lock()
 	s.movedAt = time.Now()
 	s.sendTime += (s.movedAt.Sub(acquired) - s.sendTime) / 16
+	s.carried += (float64(messages) - s.carried) / 16
 	s.mu.Unlock()
 	<-s.sending
 	<-s.admitted
@@ -152,7 +154,7 @@ func (s *slots) line() int { return cap(s.admitted) - cap(s.sending) }
 func (s *slots) slow() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.line() > 0 && s.sendTime*slowRate > time.Duration(cap(s.sending))*time.Second
+	return s.line() > 0 && s.sendTime.Seconds()*slowRate > float64(cap(s.sending))*s.carried
 }
 
 // still returns for how long all slots have been taken with none freed.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/watermill-outbox/outbox/internal/batching"
+	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
 
@@ -16,6 +18,7 @@ type source struct {
 	subscriber *subscriber.Subscriber
 	resumer    *resumer
 	running    chan struct{}
+	batching   wire.Batching
 
 	mu   sync.Mutex
 	stop func() // ends the resumer and waits for it; nil before Subscribe
@@ -33,7 +36,7 @@ func (s *source) Subscribe(ctx context.Context, topic string) (<-chan *message.M
 	if s.stop != nil {
 		return nil, errors.New("a Forwarder runs only once: make another with New")
 	}
-	messages, err := s.subscriber.Subscribe(ctx, topic)
+	messages, err := s.subscriber.Subscribe(batching.With(ctx, s.batching), topic)
 	if err != nil {
 		return nil, err
 	}
