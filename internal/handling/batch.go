@@ -223,6 +223,8 @@ func (b *Batch) Fates(err error, committed bool) []Fate {
 			f.Most = 1
 		case whole != nil && !blamed && f.Seen:
 			f.Most = (len(b.live) + 1) / 2
+		case heldBack && failure != nil && b.last.undone:
+			f.Most = 1 // those before it must commit first, and without it
 		case heldBack, !f.Seen:
 		case whole != nil:
 			f.Err = whole

@@ -57,6 +57,8 @@ type Reply struct {
 	Contended bool
 	// Behind means that there is more to rank, which should not wait for room.
 	Behind bool
+	// BackedUp means that one of OpenLanes has due messages parked behind those held.
+	BackedUp bool
 	// StartWithin is how long after the exchange was sent a rate allows Claimed to start, or 0 for ever.
 	StartWithin time.Duration
 	// NextDue is the wait until something admitted can be leased, a day at most.
@@ -65,7 +67,7 @@ type Reply struct {
 
 const exchangeQuery = `
 	select status, ids, attempts, suspicions, bytes, stalled, more, contended, wait_us, coalesce(new_pattern, ''),
-	       behind, coalesce(start_within_us, 0)
+	       behind, coalesce(backed_up, false), coalesce(start_within_us, 0)
 	from @schema@.exchange(
 		p_subscription => $1::integer, p_serial => $2::boolean, p_dead_blocks => $3::boolean,
 		p_lease => $4::bigint, p_claim => $5::bigint, p_known => $6::bigint,
@@ -76,7 +78,7 @@ const exchangeQuery = `
 		p_holding => $20::boolean, p_lanes => coalesce($21::text[], '{}'), p_full_lanes => coalesce($22::text[], '{}'),
 		p_group => $23::text, p_pattern => $24::text, p_keep_alive => nullif($25::bigint, 0) * interval '1 microsecond',
 		p_worker => nullif($26::text, ''), p_slow => $27::integer, p_slow_ids => $28::bigint[], p_slow_us => $29::bigint[],
-		p_ahead => $30::integer)`
+		p_ahead => $30::integer, p_open_lanes => $31::text[])`
 
 // Exchange stores a worker's results and leases its next messages. After an error the
 // outcome is unknown: send the results again with the next Claim and the same Known.
@@ -100,10 +102,10 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Admit, x.Hungry,
 		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes, sub.storedGroup(), sub.Pattern, Microseconds(sub.Lifetime),
-		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages, x.Ahead,
+		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages, x.Ahead, x.OpenLanes,
 	}, scanInto([]any{
 		&status, &ids, &attempts, &suspicions, &reply.Bytes, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds, &reply.NewPattern,
-		&reply.Behind, &startMicroseconds,
+		&reply.Behind, &reply.BackedUp, &startMicroseconds,
 	}))
 	if err != nil {
 		return Reply{}, err

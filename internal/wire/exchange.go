@@ -66,6 +66,8 @@ type Results struct {
 	Lanes   []string
 	// FullLanes are those of Lanes to which nothing may be added.
 	FullLanes []string
+	// OpenLanes are those whose messages wait for a batch to fill.
+	OpenLanes []string
 }
 
 // Demand is what a worker asks for in an exchange. The SQL type request explains it.

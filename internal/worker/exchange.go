@@ -150,6 +150,9 @@ func (w *Worker) apply(sent, now time.Time, reply *store.Reply) {
 		w.sub.Reached = max(w.sub.Reached, reply.Claimed[i].ID)
 	}
 	l.held.Add(now, l.claim, reply.Claimed)
+	if reply.BackedUp {
+		l.held.Hurry(now)
+	}
 	switch {
 	case l.held.Empty():
 		l.restart()

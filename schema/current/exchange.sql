@@ -30,6 +30,7 @@ create function @schema@.exchange(
     -- Its runs that have lasted for some seconds: how many, and the oldest with their ages.
     p_slow integer default 0, p_slow_ids bigint[] default null, p_slow_us bigint[] default null,
     p_ahead integer default 1000, -- messages to read from the log in order to rank them, even with no room
+    p_open_lanes text[] default null, -- those of p_lanes whose messages wait for a batch to fill
     out status text,     -- ok, paused, yielded, or lost: the lease is gone and nothing was done
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
@@ -39,6 +40,7 @@ create function @schema@.exchange(
     out contended boolean, -- most of what was admitted had to queue behind held lanes
     out wait_us bigint,  -- until next_due()
     out behind boolean,  -- call again at once, even with no room: see gather
+    out backed_up boolean, -- one of p_open_lanes has more that is due, and gets none of it until it has moved on
     out start_within_us bigint, -- from the start of the statement. A rate forbids starting ids later
     out new_pattern text -- if that is not p_pattern, the subscription is paused for this worker
 )
@@ -182,6 +184,11 @@ begin
         end if;
     end if;
     bytes := p_bytes - w.bytes;
+    if p_open_lanes <> '{}' then
+        backed_up := exists (
+            select from unnest(@schema@.maybe_parked(s.id, p_open_lanes)) open (lane) cross join lateral @schema@.parked_head(s.id, open.lane) head
+            where head.due_at <= clock_timestamp());
+    end if;
 
     if p_holding or ids <> '{}' or stalled <> '{}' then
         if v_mine.id is null then

@@ -98,6 +98,20 @@ func (s *Scheduler) Ripen(now time.Time) (next time.Time) {
 	return next
 }
 
+func (s *Scheduler) waitsToFill(l *lane) bool {
+	return len(s.unripe) > 0 && l.head != nil && !l.running && l.head.size() > 1 && s.piles[l.head.kind()].ticket == nil
+}
+
+// Hurry closes the batches that hold up lanes. What is parked behind a lane is leased only once
+// that has moved on, so they would wait for it in vain.
+func (s *Scheduler) Hurry(now time.Time) {
+	for _, p := range s.unripe {
+		if slices.ContainsFunc(p.heads, func(head *Item) bool { return head.lane != nil }) {
+			p.closes = now
+		}
+	}
+}
+
 // batch counts messages against the bounds of a kind.
 type batch struct {
 	kind

@@ -84,6 +84,9 @@ func (s *Scheduler) Report(now time.Time) wire.Results {
 			continue
 		}
 		r.Lanes = append(r.Lanes, l.name)
+		if s.waitsToFill(l) {
+			r.OpenLanes = append(r.OpenLanes, l.name)
+		}
 		if l.returning > 0 || len(l.followers)+1 >= run || l.stuck(now) {
 			r.FullLanes = append(r.FullLanes, l.name)
 		}
