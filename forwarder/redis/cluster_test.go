@@ -48,6 +48,7 @@ func TestCluster(t *testing.T) {
 		"FailoverLosesNothing":              testFailoverLosesNothing,
 		"ASickShardHoldsBackOnlyItsStreams": testASickShardHoldsBackOnlyItsStreams,
 		"AStreamIsFollowedToAnotherShard":   testAStreamIsFollowedToAnotherShard,
+		"ABatchFollowsItsStream":            testABatchFollowsItsStream,
 		"ASilentMasterIsReplaced":           testASilentMasterIsReplaced,
 		"WithTLSAndPasswords":               testWithTLSAndPasswords,
 	} {

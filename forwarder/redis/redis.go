@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -52,8 +53,8 @@ type Config struct {
 	// trusts the system's roots.
 	TLS *tls.Config
 
-	// Timeout limits the sending of one message. The default is 10s. A Cluster gets a
-	// quarter more after a failure, to show whether one shard is down or all are.
+	// Timeout limits the sending of one message or batch. The default is 10s. A Cluster
+	// gets a quarter more after a failure, to show whether one shard is down or all are.
 	Timeout time.Duration
 }
 
@@ -64,6 +65,8 @@ type Publisher struct {
 	maxLen  int64
 	logger  watermill.LoggerAdapter
 	open    opener
+
+	noScripts atomic.Bool // the server has refused EVAL
 
 	mu      sync.Mutex
 	closed  bool
@@ -103,6 +106,9 @@ func New(url string, config Config, logger watermill.LoggerAdapter) (*Publisher,
 	open, err := parseURL(url, config)
 	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
+	}
+	if logger == nil {
+		logger = watermill.NopLogger{}
 	}
 	return &Publisher{timeout: config.Timeout, maxLen: config.MaxLen, logger: logger, open: open}, nil
 }

@@ -17,24 +17,27 @@ const noPipelinePool = -1
 
 var errUnreplicated = errors.New("too few replicas have the entry")
 
-// awaitReplicas makes each XADD on a server's client fail unless n replicas have the entry.
+// addsEntries reports whether a command is a send: a message's XADD or a batch's EVAL.
+func addsEntries(cmd goredis.Cmder) bool { return cmd.Name() == "xadd" || cmd.Name() == "eval" }
+
+// awaitReplicas makes each send on a server's client fail unless n replicas have its entries.
 func awaitReplicas(node *goredis.Client, n int) {
 	if n > 0 {
 		node.AddHook(replicaWait{node, n})
 	}
 }
 
-// replicaWait is a hook that puts WAIT behind XADD in one pipeline, since WAIT covers only
+// replicaWait is a hook that puts WAIT behind a send in one pipeline, since WAIT covers only
 // the writes of its own connection. As a hook of each node, it follows a Cluster's redirects.
 type replicaWait struct {
 	node     *goredis.Client
 	replicas int
 }
 
-// ProcessHook turns a lone XADD into a pipeline.
+// ProcessHook turns a lone send into a pipeline.
 func (w replicaWait) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook {
 	return func(ctx context.Context, cmd goredis.Cmder) error {
-		if cmd.Name() != "xadd" {
+		if !addsEntries(cmd) {
 			return next(ctx, cmd)
 		}
 		_, err := w.node.Pipelined(ctx, func(pipe goredis.Pipeliner) error { return pipe.Process(ctx, cmd) })
@@ -42,10 +45,10 @@ func (w replicaWait) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook {
 	}
 }
 
-// ProcessPipelineHook gets that pipeline, or the ASKING and XADD that follow an ASK.
+// ProcessPipelineHook gets that pipeline, or the ASKING and the send that follow an ASK.
 func (w replicaWait) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []goredis.Cmder) error {
-		if !slices.ContainsFunc(cmds, func(cmd goredis.Cmder) bool { return cmd.Name() == "xadd" }) {
+		if !slices.ContainsFunc(cmds, addsEntries) {
 			return next(ctx, cmds)
 		}
 		// Half of the send's time leaves the rest for connecting and for the reply. Zero would mean for ever.
