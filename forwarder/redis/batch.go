@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 
@@ -36,17 +35,13 @@ for i = 2, #ARGV, 4 do
 end
 return 1`
 
-var (
-	errNoScripts = fmt.Errorf("redis: batches need EVAL: %w", errors.ErrUnsupported)
-
-	// scriptsRefused matches the reply of a server or proxy that lacks EVAL, or denies it to the user.
-	scriptsRefused = regexp.MustCompile(`(?i)^(NOPERM .* the 'eval' command|(ERR )?(unknown|unsupported) command)`)
-)
+// scriptsRefused matches the reply of a server or proxy that lacks EVAL, or denies it to the user.
+var scriptsRefused = regexp.MustCompile(`(?i)^(NOPERM .* the 'eval' command|(ERR )?(unknown|unsupported) command)`)
 
 // sendBatch is a [forwarding.SendBatch]. After an error from Redis it reports no entry as sent.
 func (p *Publisher) sendBatch(ctx context.Context, topic string, entries []forwarding.Entry) ([]bool, error) {
 	if p.noScripts.Load() {
-		return nil, errNoScripts
+		return nil, nil // the forwarder would log an error for every batch
 	}
 	to, _, err := p.use()
 	if err != nil {

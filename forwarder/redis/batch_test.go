@@ -1,7 +1,6 @@
 package redis_test
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -161,7 +160,9 @@ func TestARefusalOfScriptsIsRemembered(t *testing.T) {
 		server := forwardtest.StartRedis(t, args...)
 		p := newPublisher(t, server.URL(), redis.Config{})
 		require.ErrorContains(t, sendAll(t, p, "t", numbers(1, 10)), reply)
-		require.ErrorIs(t, sendAll(t, p, "t", numbers(1, 10)), errors.ErrUnsupported)
+		sent, err := forwarding.Batcher(p)(t.Context(), "t", numbers(1, 10))
+		require.NoError(t, err, "Redis is not asked again")
+		assert.Empty(t, sent)
 		require.NoError(t, send(p, "t"))
 		assert.Equal(t, 1, length(t, server, "t"))
 	}
