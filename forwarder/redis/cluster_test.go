@@ -49,6 +49,8 @@ func TestCluster(t *testing.T) {
 		"ASickShardHoldsBackOnlyItsStreams": testASickShardHoldsBackOnlyItsStreams,
 		"AStreamIsFollowedToAnotherShard":   testAStreamIsFollowedToAnotherShard,
 		"ABatchFollowsItsStream":            testABatchFollowsItsStream,
+		"ABacklogOutlastsAFailover":         testABacklogOutlastsAFailover,
+		"ABacklogOutlastsAMigration":        testABacklogOutlastsAMigration,
 		"ASilentMasterIsReplaced":           testASilentMasterIsReplaced,
 		"WithTLSAndPasswords":               testWithTLSAndPasswords,
 	} {

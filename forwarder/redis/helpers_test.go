@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/forwarder"
 	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
@@ -40,7 +41,17 @@ func requireOutage(t *testing.T, err error) *forwarding.OutageError {
 	return outage
 }
 
-// forwardOnce makes a dead letter of any message that spends an attempt.
+// forwardInBatches fails the test if a message spends an attempt and is retried.
+func forwardInBatches(t *testing.T, db *testdb.DB, p message.Publisher) {
+	t.Helper()
+	hooks := retrymw.Hooks{Failed: func(e retrymw.Event) {
+		assert.True(t, e.Snoozed || errors.Is(e.Err, outbox.ErrLeaseLost), "an attempt was spent: %v", e.Err)
+	}}
+	forwardtest.Run(t, db, forwardtest.AllTo(forwarder.Destination{Publisher: p}), forwarder.Config{Retry: retrymw.Config{Hooks: hooks}})
+}
+
+// forwardOnce makes a dead letter of any message that spends an attempt. It sends no batches,
+// since a last attempt runs alone.
 func forwardOnce(t *testing.T, db *testdb.DB, p message.Publisher) {
 	t.Helper()
 	forwardtest.Run(t, db, forwardtest.AllTo(forwarder.Destination{Publisher: p}), forwarder.Config{Retry: retrymw.Config{MaxAttempts: 1}})
