@@ -75,7 +75,7 @@ func (p *Publisher) write(c *call, topic string, messages []*message.Message) er
 	}
 	ctx, cancel := handling.ForPublish(ctx)
 	defer cancel()
-	return p.append(ctx, source, write)
+	return p.append(ctx, source, topic, write)
 }
 
 // transaction returns the one that all the messages carry, or nil. A message whose context

@@ -9,7 +9,7 @@ import (
 
 // Cancel asks for a job to end, in the transaction in which a publish with ctx would be.
 func (p *Publisher) Cancel(ctx context.Context, job store.JobRef) (found bool, err error) {
-	err = p.append(ctx, p.transaction(ctx), func(ctx context.Context, conn store.Conn, options store.AppendOptions) (err error) {
+	err = p.append(ctx, p.transaction(ctx), job.Topic, func(ctx context.Context, conn store.Conn, options store.AppendOptions) (err error) {
 		found, err = p.store.CancelJob(ctx, conn, job, options)
 		return err
 	})

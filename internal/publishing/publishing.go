@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -21,13 +22,14 @@ import (
 
 // Publisher is what a publisher.Publisher converts to.
 type Publisher struct {
-	config Config
-	store  *store.Store
-	home   *handling.Home
-	logger watermill.LoggerAdapter
-	bound  handling.TxSource // from In
-	call   *call             // set in the one that an Intercept gets as next
-	public func(*Publisher) message.Publisher
+	config   Config
+	store    *store.Store
+	home     *handling.Home
+	logger   watermill.LoggerAdapter
+	election *election
+	bound    handling.TxSource // from In
+	call     *call             // set in the one that an Intercept gets as next
+	public   func(*Publisher) message.Publisher
 }
 
 // New returns a Publisher on a database. public gives it the type that users know.
@@ -43,7 +45,7 @@ func New(home *handling.Home, config Config, logger watermill.LoggerAdapter, pub
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	return &Publisher{config: config, store: st, home: home, logger: logger, public: public}, nil
+	return &Publisher{config: config, store: st, home: home, logger: logger, election: new(election), public: public}, nil
 }
 
 // In returns a Publisher that is bound to a transaction.
@@ -104,8 +106,8 @@ func withForwardedOptions(messages []*message.Message) []*message.Message {
 type writer func(ctx context.Context, conn store.Conn, options store.AppendOptions) error
 
 // append writes in a transaction, or with a nil source, by itself.
-func (p *Publisher) append(ctx context.Context, source handling.TxSource, write writer) error {
-	options := store.AppendOptions{Notify: !p.config.NoNotify}
+func (p *Publisher) append(ctx context.Context, source handling.TxSource, topic string, write writer) error {
+	options := store.AppendOptions{Notify: !p.config.NoNotify && p.election.stands(time.Now(), topic)}
 	switch {
 	case source != nil:
 		return p.appendInTx(ctx, source, write, options)

@@ -53,8 +53,8 @@ const (
 	// The usual publish has a statement of its own, which takes less time to set up.
 	appendPlain = `
 		insert into @schema@.messages (topic, uuid, key, metadata, payload)
-		values ($1::text, $2::text, $3::text, nullif($4::text, '')::jsonb, $5::bytea)
-		returning @schema@.wake($1::text)`
+		values ($1::text, $2::text, $3::text, nullif($4::text, '')::jsonb, $5::bytea)`
+	appendPlainAndWake = appendPlain + ` returning @schema@.wake($1::text)`
 )
 
 // Append adds messages to the log in one statement, in order. It reads no table.
@@ -73,8 +73,10 @@ func appendStatement(topic string, messages []Outgoing, options AppendOptions) (
 	switch m := &messages[0]; {
 	case len(messages) > 1:
 		query, args = appendMany, append([]any{topic}, columnsOf(messages)...)
-	case m.Delay != 0 || !m.RunAt.IsZero() || m.MaxAttempts != 0 || options.Database != "" || !options.Notify:
+	case m.Delay != 0 || !m.RunAt.IsZero() || m.MaxAttempts != 0 || options.Database != "":
 		query, args = appendOne, []any{topic, m.UUID, m.Key, m.Metadata, m.payload(), m.runAt(), Microseconds(m.Delay), int64(m.MaxAttempts)}
+	case options.Notify:
+		return appendPlainAndWake, []any{topic, m.UUID, m.Key, m.Metadata, m.payload()}
 	default:
 		return appendPlain, []any{topic, m.UUID, m.Key, m.Metadata, m.payload()}
 	}
