@@ -45,8 +45,9 @@ type Reply struct {
 	NewPattern string
 	// Yielded means that nothing was taken, to leave a backlog to another worker.
 	Yielded bool
-	// Claimed holds the newly leased messages, each lane in order. Fetch reads them.
+	// Claimed holds the newly leased messages, each lane in order. Fetch reads them, unless they are Read.
 	Claimed []wire.Claimed
+	Read    bool
 	// Bytes is their size.
 	Bytes int64
 	// Stalled lists the deliveries that could not be given back yet.
@@ -67,7 +68,7 @@ type Reply struct {
 
 const exchangeQuery = `
 	select status, ids, attempts, suspicions, bytes, stalled, more, contended, wait_us, coalesce(new_pattern, ''),
-	       behind, coalesce(backed_up, false), coalesce(start_within_us, 0)
+	       behind, coalesce(backed_up, false), coalesce(start_within_us, 0), messages
 	from @schema@.exchange(
 		p_subscription => $1::integer, p_serial => $2::boolean, p_dead_blocks => $3::boolean,
 		p_lease => $4::bigint, p_claim => $5::bigint, p_known => $6::bigint,
@@ -94,6 +95,7 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		attempts, suspicions []int32
 		waitMicroseconds     *int64
 		startMicroseconds    int64
+		messages             *string
 	)
 	acks, ackRuns := splitRuns(x.Acks)
 	err = s.readCommittedWith(ctx, pool, x.Patient, exchangeQuery, []any{
@@ -105,7 +107,7 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages, x.Ahead, x.OpenLanes,
 	}, scanInto([]any{
 		&status, &ids, &attempts, &suspicions, &reply.Bytes, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds, &reply.NewPattern,
-		&reply.Behind, &reply.BackedUp, &startMicroseconds,
+		&reply.Behind, &reply.BackedUp, &startMicroseconds, &messages,
 	}))
 	if err != nil {
 		return Reply{}, err
@@ -121,7 +123,10 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 	for i := range attempts {
 		reply.Claimed[i].Attempts, reply.Claimed[i].Suspicion = int(attempts[i]), int(suspicions[i])
 	}
-	return reply, nil
+	if reply.Read = messages != nil; reply.Read {
+		err = unpack(*messages, reply.Claimed)
+	}
+	return reply, err
 }
 
 func untilDue(waitMicroseconds *int64) time.Duration {

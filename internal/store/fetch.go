@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -30,12 +31,7 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 		_, err := pgx.ForEachRow(rows,
 			[]any{&row.ID, &row.Topic, &row.Key, &row.UUID, &row.Metadata, &row.Payload, &row.MaxAttempts, &row.PublishedAt, &waited, &row.Withdrawn},
 			func() error {
-				c := byID[row.ID]
-				row.Attempts, row.Suspicion, row.Waited = c.Attempts, c.Suspicion, time.Duration(waited)*time.Microsecond
-				if bytes.Contains(row.Metadata, []byte(wire.PriorityEntry)) { // a tenant alone is not worth decoding
-					row.Priority = row.Marks().Priority
-				}
-				*c = row
+				fill(byID[row.ID], &row, waited)
 				return nil
 			})
 		return err
@@ -52,6 +48,46 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 	err := s.readCommittedWith(ctx, pool, true, query, args, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
 	if err != nil {
 		return fmt.Errorf("read leased messages: %w", err)
+	}
+	return nil
+}
+
+func fill(c, row *wire.Claimed, waitedMicroseconds int64) {
+	attempts, suspicion := c.Attempts, c.Suspicion
+	*c = *row
+	c.Attempts, c.Suspicion, c.Waited = attempts, suspicion, time.Duration(waitedMicroseconds)*time.Microsecond
+	if bytes.Contains(c.Metadata, []byte(wire.PriorityEntry)) { // a tenant alone is not worth decoding
+		c.Priority = c.Marks().Priority
+	}
+}
+
+// unpack is Fetch for the few messages that came with an exchange's reply.
+func unpack(messages string, claimed []wire.Claimed) error {
+	var rows []struct {
+		ID                         int64
+		Topic, Key, UUID, Metadata string
+		Payload                    []byte
+		MaxAttempts                int   `json:"max_attempts"`
+		Published                  int64 `json:"published_us"`
+		Waited                     int64 `json:"waited_us"`
+	}
+	if err := json.Unmarshal([]byte(messages), &rows); err != nil {
+		return fmt.Errorf("read leased messages: %w", err)
+	}
+	for i := range claimed {
+		claimed[i].Missing = true
+		for _, r := range rows {
+			if r.ID != claimed[i].ID {
+				continue
+			}
+			row := wire.Claimed{
+				ID: r.ID, Topic: r.Topic, Key: r.Key, UUID: r.UUID, Payload: r.Payload, MaxAttempts: r.MaxAttempts, PublishedAt: time.UnixMicro(r.Published),
+			}
+			if r.Metadata != "" {
+				row.Metadata = []byte(r.Metadata)
+			}
+			fill(&claimed[i], &row, r.Waited)
+		}
 	}
 	return nil
 }

@@ -77,7 +77,7 @@ func (w *Worker) exchange() {
 		}
 	case store.IsTimeout(err):
 		w.timing.timedOut(x)
-	case err == nil && len(reply.Claimed) > 0:
+	case err == nil && len(reply.Claimed) > 0 && !reply.Read:
 		err = w.fetch(sent, &reply)
 	}
 	if err != nil {

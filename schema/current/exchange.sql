@@ -7,8 +7,8 @@
 -- results again after any error.
 --
 -- Workers name the arguments and the columns, so both can grow: give a new argument a
--- default. The reply holds ids only. PostgreSQL sends it before it commits, so a large
--- reply would let a frozen worker keep the lock.
+-- default. The reply holds ids, and at most 8 KiB of messages. PostgreSQL sends it before it
+-- commits, so a reply that the sockets cannot buffer would let a frozen worker keep the lock.
 --
 -- The tables are nearly empty whenever they are analyzed, hence the planner settings.
 -- When they are large instead, a parallel plan would start processes for a single probe.
@@ -35,6 +35,7 @@ create function @schema@.exchange(
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
     out bytes bigint,    -- of all of them
+    out messages text,   -- what read_messages would give, as JSON, if that is little
     out stalled bigint[],
     out more boolean,    -- the log has more to admit
     out contended boolean, -- most of what was admitted had to queue behind held lanes
@@ -49,6 +50,8 @@ set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set j
 set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0 set lock_timeout = '3s' as $$
 declare
     c_hungry_for constant interval := '250 ms'; -- see yields()
+    c_few        constant integer := 8;
+    c_little     constant integer := 8192;
     w         @schema@.request := row(p_lease, p_claim, p_room, p_bytes, p_run, p_slots, p_suspect, p_admit);
     s         @schema@.subscriptions;
     l         @schema@.leases;
@@ -184,6 +187,16 @@ begin
         end if;
     end if;
     bytes := p_bytes - w.bytes;
+    -- A job is read after the commit, to see a cancel that came while it was being leased.
+    if cardinality(ids) between 1 and c_few and bytes < c_little * 3 / 4 and p_worker is not null and not @schema@.is_queue(s) then
+        select json_agg(json_build_object(
+            'id', m.id, 'topic', m.topic, 'key', m.key, 'uuid', m.uuid, 'metadata', m.metadata::text, 'payload', encode(m.payload, 'base64'),
+            'max_attempts', m.max_attempts, 'published_us', (extract(epoch from m.published_at) * 1000000)::bigint,
+            'waited_us', @schema@.waited_us(m.due_at, m.published_at)))
+        into messages
+        from @schema@.messages m where m.id = any (ids);
+        messages := case when octet_length(messages) <= c_little then messages end;
+    end if;
     if p_open_lanes <> '{}' then
         backed_up := exists (
             select from unnest(@schema@.maybe_parked(s.id, p_open_lanes)) open (lane) cross join lateral @schema@.parked_head(s.id, open.lane) head

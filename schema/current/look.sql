@@ -61,6 +61,9 @@ begin
     end if;
 end $$;
 
+create function @schema@.waited_us(due_at timestamptz, published_at timestamptz) returns bigint
+language sql stable as $$ select (date_part('epoch', statement_timestamp() - greatest(due_at, published_at)) * 1e6)::bigint $$;
+
 -- read_messages returns what a worker needs of the messages that it has leased. It
 -- is a function so that a plan made while the log was tiny cannot scan it.
 --
@@ -77,7 +80,7 @@ set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0
 begin
     return query
     select m.id, m.topic, m.key, m.uuid, m.metadata, m.payload, coalesce(m.max_attempts, 0), m.published_at,
-           (date_part('epoch', statement_timestamp() - greatest(m.due_at, m.published_at)) * 1e6)::bigint
+           @schema@.waited_us(m.due_at, m.published_at)
     from (
         select * from @schema@.messages m where m.id = any (p_ids)
         union all

@@ -834,7 +834,7 @@ begin
         p_holding => p_holding, p_lanes => p_lanes, p_full_lanes => p_full_lanes) x;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, p_open_lanes text[] DEFAULT NULL::text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT backed_up boolean, OUT start_within_us bigint, OUT new_pattern text)
+CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, p_open_lanes text[] DEFAULT NULL::text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT messages text, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT backed_up boolean, OUT start_within_us bigint, OUT new_pattern text)
  RETURNS record
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -847,6 +847,8 @@ CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial bo
 AS $$
 declare
     c_hungry_for constant interval := '250 ms'; -- see yields()
+    c_few        constant integer := 8;
+    c_little     constant integer := 8192;
     w         @schema@.request := row(p_lease, p_claim, p_room, p_bytes, p_run, p_slots, p_suspect, p_admit);
     s         @schema@.subscriptions;
     l         @schema@.leases;
@@ -982,6 +984,16 @@ begin
         end if;
     end if;
     bytes := p_bytes - w.bytes;
+    -- A job is read after the commit, to see a cancel that came while it was being leased.
+    if cardinality(ids) between 1 and c_few and bytes < c_little * 3 / 4 and p_worker is not null and not @schema@.is_queue(s) then
+        select json_agg(json_build_object(
+            'id', m.id, 'topic', m.topic, 'key', m.key, 'uuid', m.uuid, 'metadata', m.metadata::text, 'payload', encode(m.payload, 'base64'),
+            'max_attempts', m.max_attempts, 'published_us', (extract(epoch from m.published_at) * 1000000)::bigint,
+            'waited_us', @schema@.waited_us(m.due_at, m.published_at)))
+        into messages
+        from @schema@.messages m where m.id = any (ids);
+        messages := case when octet_length(messages) <= c_little then messages end;
+    end if;
     if p_open_lanes <> '{}' then
         backed_up := exists (
             select from unnest(@schema@.maybe_parked(s.id, p_open_lanes)) open (lane) cross join lateral @schema@.parked_head(s.id, open.lane) head
@@ -3012,6 +3024,29 @@ begin
     more := moved.last_id < p_high;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.read_messages(p_ids bigint[], p_runs bigint[])
+ RETURNS TABLE(id bigint, topic text, key text, uuid text, metadata jsonb, payload bytea, max_attempts integer, published_at timestamp with time zone, waited_us bigint)
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET max_parallel_workers_per_gather TO '0'
+AS $$
+begin
+    return query
+    select m.id, m.topic, m.key, m.uuid, m.metadata, m.payload, coalesce(m.max_attempts, 0), m.published_at,
+           @schema@.waited_us(m.due_at, m.published_at)
+    from (
+        select * from @schema@.messages m where m.id = any (p_ids)
+        union all
+        select m.*
+        from generate_series(1, cardinality(p_runs), 2) i
+        cross join lateral (select * from @schema@.messages m where m.id between p_runs[i] and p_runs[i + 1] offset 0) m
+    ) m;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.readers(p_subscriptions integer[], p_topics text[])
  RETURNS TABLE(subscription integer, topic text)
  LANGUAGE plpgsql
@@ -4280,6 +4315,12 @@ begin
     from (select l from @schema@.leases l where subscription_id = p_subscription and expires_at <= clock_timestamp() limit 4) expired;
     return not exists (select from @schema@.leases where subscription_id = p_subscription);
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.waited_us(due_at timestamp with time zone, published_at timestamp with time zone)
+ RETURNS bigint
+ LANGUAGE sql
+ STABLE
+AS $$ select (date_part('epoch', statement_timestamp() - greatest(due_at, published_at)) * 1e6)::bigint $$;
 
 CREATE OR REPLACE FUNCTION @schema@.wake(topic text)
  RETURNS void
