@@ -21,11 +21,13 @@ type Batch struct {
 }
 
 // BatchErrors is a map[int]error, by which a batch's handler fails single messages. Its keys
-// are indexes in the batch. Each error is judged as a handler's own would be, and holds back
+// are indexes in the batch as it was given. Each error is judged as a handler's own would be, and holds back
 // the rest of its message's key. All other messages have succeeded.
 //
-// If the handler has a transaction, that rolls back, and they run again at once without the failed.
-// A BatchErrors without errors is a success.
+// If the handler has used the transaction of its context, that rolls back, and they run again at
+// once without the failed. A transaction that it begins itself, it must commit for them.
+//
+// A BatchErrors without errors is a success. Joined to another error, it fails the whole batch.
 type BatchErrors = handling.Failures
 
 // BatchOf is for middleware, which sees a batch as one message with no payload. It returns

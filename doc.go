@@ -11,6 +11,7 @@
 //   - a transaction in a context: [WithTx], [Tx] and their database/sql twins
 //   - facts about the message in hand: [DeliveryFrom]
 //   - errors as a handler's verdict: [Permanent], [RetryAfter], [Snooze]
+//   - many messages at once: [Batch], [BatchErrors]
 //
 // The work is done by the packages below it. Start with schema, publisher and
 // subscriber, then add retrymw, inboxmw, jobs or forwarder as needed.

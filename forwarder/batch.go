@@ -54,7 +54,7 @@ func (f *Forwarder) batching() wire.Batching {
 func (f *Forwarder) forwardBatch(ctx context.Context, b *handling.Batch) error {
 	r, _ := f.routeOf(b.Members()[0].Row.Topic)
 	b.LeaveOut(func(d *handling.Delivery) bool { return r.to.health.hasFailed(d.Row.ID) })
-	return b.Call(func(members []*handling.Delivery) error {
+	return b.Call(ctx, func(members []*handling.Delivery) error {
 		if d := members[0]; len(members) == 1 {
 			d.Message.SetContext(handling.With(ctx, d))
 			return f.forward(d.Message)

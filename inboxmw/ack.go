@@ -19,7 +19,8 @@ var (
 // Only one transaction can carry an ack: a second would look like a retry of the first.
 func (r *run) findDelivery(ctx context.Context, recorded bool) (*handling.Delivery, error) {
 	d := handling.From(r.ctx)
-	if d == nil || (d.Message != r.msg && recorded) {
+	other := d != nil && d.Message != r.msg && r.batch == nil
+	if d == nil || (other && recorded) {
 		return nil, nil
 	}
 	home := r.middleware.database.home
@@ -32,7 +33,7 @@ func (r *run) findDelivery(ctx context.Context, recorded bool) (*handling.Delive
 		return nil, fmt.Errorf("inboxmw: %w", err)
 	case !same:
 		return nil, nil
-	case d.Message != r.msg:
+	case other:
 		return nil, errOtherMessage
 	case by != 0 && by != r.handler.id:
 		return nil, errSecondHandler

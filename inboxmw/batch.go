@@ -53,18 +53,6 @@ func (m *middleware) claimBatch(ctx context.Context, r *run, b *handling.Batch) 
 	for _, id := range known {
 		duplicates = append(duplicates, first[id])
 	}
-	b.Hide(duplicates)
+	b.Recorded(duplicates)
 	return nil
-}
-
-// conclude tells a batch how its pass through the middleware has ended.
-func (r *run) conclude(b *handling.Batch, err error) {
-	if err != nil {
-		b.Fail(err)
-	}
-	r.state.Lock()
-	defer r.state.Unlock()
-	if r.begun && !r.committed {
-		b.Undo()
-	}
 }

@@ -114,11 +114,11 @@ func (m *middleware) handle(h *handler, msg *message.Message) (_ []*message.Mess
 	r := runOf(msg)
 	nested := r != nil
 	if !nested {
-		r = &run{middleware: m, handler: h, msg: msg, ctx: ctx}
+		r = &run{middleware: m, handler: h, msg: msg, batch: batch, ctx: ctx}
 		defer r.end()
 		if batch != nil {
-			batch.Reveal()
-			defer func() { r.conclude(batch, err) }()
+			batch.Reset()
+			defer func() { batch.Fail(err) }()
 		}
 		defer func() { err = r.excuse(err) }()
 		ctx = handling.WithTx(ctx, r)
@@ -137,6 +137,9 @@ func (m *middleware) handle(h *handler, msg *message.Message) (_ []*message.Mess
 		}
 	}
 	produced, err := h.call(msg)
+	if err == nil && batch != nil {
+		err = batch.Hidden()
+	}
 	if err = cmp.Or(r.order.err(), err); err != nil {
 		return nil, explain(err)
 	}

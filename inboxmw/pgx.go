@@ -3,7 +3,10 @@ package inboxmw
 import (
 	"context"
 	"errors"
+	"net"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -19,20 +22,26 @@ const (
 	statusFailed = 'E'
 )
 
+// abandonTime is how long a handler has to heed its context, before its connection is broken.
+const abandonTime = 250 * time.Millisecond
+
 func pgxDatabase(pool *pgxpool.Pool) *database {
 	return &database{
 		home: handling.PgxHome(pool),
 		gate: gateOf(pool, int(pool.Stat().MaxConns())),
-		begin: func(ctx, _ context.Context, st *store.Store, o store.Opening) (transaction, bool, error) {
+		begin: func(ctx, life context.Context, st *store.Store, o store.Opening) (transaction, bool, error) {
 			pooled, err := pool.Acquire(ctx)
 			if err != nil {
 				return nil, false, err
 			}
 			tx, first, err := st.BeginAndOpen(ctx, pooled.Conn(), o)
-			t := &pgxTx{Tx: tx, pooled: pooled, conn: pooled.Conn()}
+			t := &pgxTx{Tx: tx, pooled: pooled, conn: pooled.Conn(), socket: pooled.Conn().PgConn().Conn()}
 			if err != nil {
 				t.release(context.WithoutCancel(ctx))
 				return nil, false, err
+			}
+			if d := handling.From(life); d != nil && d.Batch != nil {
+				t.unwatch = context.AfterFunc(life, func() { time.AfterFunc(abandonTime, t.abandon) })
 			}
 			return t, first, nil
 		},
@@ -45,9 +54,23 @@ type pgxTx struct {
 	pgx.Tx
 	pooled *pgxpool.Conn
 	conn   *pgx.Conn
+	socket net.Conn
 	closed atomic.Bool
 	// derived is set once a savepoint or a large object refers to the embedded Tx.
 	derived atomic.Bool
+
+	unwatch func() bool // or nil
+	mu      sync.Mutex  // keeps abandon from a connection that is back in the pool
+}
+
+// abandon breaks the connection of a batch's handler that goes on after its run was called off.
+// Its locks would otherwise fail the other messages, which run again at once.
+func (t *pgxTx) abandon() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed.Load() {
+		_ = t.socket.Close()
+	}
 }
 
 func (t *pgxTx) handle() handling.Tx { return handling.Tx{Pgx: t} }
@@ -68,7 +91,12 @@ func (t *pgxTx) commit(ctx context.Context, d *handling.Delivery) error {
 }
 
 func (t *pgxTx) release(ctx context.Context) {
+	t.mu.Lock()
 	t.closed.Store(true)
+	t.mu.Unlock()
+	if t.unwatch != nil {
+		t.unwatch()
+	}
 	defer t.pooled.Release() // destroys a connection that is still in a transaction
 	open := t.conn.PgConn().TxStatus() != statusIdle
 	if !open && !t.derived.Load() {

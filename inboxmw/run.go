@@ -40,14 +40,14 @@ type run struct {
 	middleware *middleware
 	handler    *handler
 	msg        *message.Message
+	batch      *handling.Batch // that msg carries, or nil
 	ctx        context.Context // the message's, as the middleware found it
 	uses       atomic.Int64
 	order      orderCheck
 
-	state            sync.Mutex
-	ended            bool
-	tx               transaction
-	begun, committed bool
+	state sync.Mutex
+	ended bool
+	tx    transaction
 	// fenced is the delivery whose ack commits with tx, or nil.
 	fenced *handling.Delivery
 	// unavailable is why the database could give no transaction, or nil.
@@ -101,7 +101,9 @@ func (r *run) begin(ctx context.Context, st *store.Store, record *store.Record) 
 		db.gate.leave()
 		return false, fmt.Errorf("inboxmw: begin the handler's transaction: %w", err)
 	}
-	r.begun = true
+	if r.batch != nil {
+		r.batch.SetUncommitted(true)
+	}
 	return first, nil
 }
 
@@ -163,7 +165,9 @@ func (r *run) commit(unpublished int) error {
 	err := tx.commit(ctx, r.fenced)
 	r.release(tx)
 	if err == nil || r.alreadyCommitted() {
-		r.committed = true
+		if r.batch != nil {
+			r.batch.SetUncommitted(false)
+		}
 		if r.fenced != nil {
 			r.fenced.CommittedBy.Store(r.handler.id)
 		}

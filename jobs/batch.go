@@ -39,7 +39,7 @@ func DefineBatch[T any](name string, run func(ctx context.Context, args []T) err
 	job.spec.perform = func(msg *message.Message) error { return job.performBatch(msg, run) }
 	job.run = func(ctx context.Context, args T) error {
 		err := run(context.WithValue(ctx, batchKey{}, nil), []T{args})
-		if named, ok := errors.AsType[outbox.BatchErrors](err); ok {
+		if named, only := handling.Named(err); only {
 			return errors.Join(slices.Collect(maps.Values(named))...)
 		}
 		return err
@@ -75,7 +75,7 @@ func (j *Job[T]) performBatch(msg *message.Message, run func(context.Context, []
 	}
 	b.LeaveOut(func(d *handling.Delivery) bool { return all[d].err != nil })
 
-	return b.Call(func(members []*handling.Delivery) error {
+	return b.Call(ctx, func(members []*handling.Delivery) error {
 		args, reporters := make([]T, len(members)), make([]reporter, len(members))
 		for i, d := range members {
 			if all[d].err != nil { // it is alone
@@ -84,11 +84,11 @@ func (j *Job[T]) performBatch(msg *message.Message, run func(context.Context, []
 			args[i], reporters[i].delivery = all[d].args, d
 		}
 		err := run(context.WithValue(context.WithValue(ctx, reporterKey{}, &reporter{}), batchKey{}, reporters), args)
-		named, partial := errors.AsType[outbox.BatchErrors](err)
+		named, only := handling.Named(err)
 		switch {
 		case handling.From(ctx).Cancelled():
 			return ErrCancelled // it may have returned early for that reason
-		case err != nil && !partial:
+		case !only:
 			return err
 		}
 		for i := range reporters {

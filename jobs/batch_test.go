@@ -55,6 +55,16 @@ func TestABatchThatWaitsHoldsUpNoOtherJob(t *testing.T) {
 	assert.Equal(t, []string{"x", "a", "b", "c"}, r.effects())
 }
 
+func TestBatchesThatLeaveNoRoomDoNotWait(t *testing.T) {
+	r := newRig(t)
+	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, jobs.Batch{Wait: time.Hour})
+	other := jobs.DefineBatch("other", writeAll, jobs.Config{}, jobs.Batch{Wait: time.Hour})
+	r.enqueueAll(index, slices.Repeat([]string{"a"}, 60)...)
+	r.enqueueAll(other, slices.Repeat([]string{"b"}, 60)...)
+	r.run(r.worker(jobs.WorkerConfig{Queues: map[string]jobs.QueueConfig{"default": {Concurrency: 1}}}, index, other))
+	r.Await(`select count(*) >= 60 from effects`)
+}
+
 func TestOnlyTheCulpritsOfABatchDie(t *testing.T) {
 	r := newRig(t)
 	index := jobs.DefineBatch("index", func(ctx context.Context, all []string) error {

@@ -20,7 +20,7 @@ func (r *run) handleBatch(h message.HandlerFunc, b *handling.Batch) ([]*message.
 	}
 	members := b.Members()
 	if len(members) == 0 {
-		return nil, nil
+		return nil, b.Call(r.ctx, nil)
 	}
 	for _, d := range members {
 		d.SetPolicy(policy)
@@ -28,15 +28,17 @@ func (r *run) handleBatch(h message.HandlerFunc, b *handling.Batch) ([]*message.
 	began := time.Now()
 	produced, err := recovering(h, r.msg)
 	r.took = time.Since(began)
-	if err != nil {
-		b.Fail(err)
+	if err == nil {
+		err = b.Hidden()
 	}
+	b.Fail(err)
 
 	inner, nested := errors.AsType[*judged](err)
 	nested = nested && inner.delivery == r.delivery
 	lost := errors.Is(context.Cause(r.ctx), handling.ErrLeaseLost)
 	loud := false // something has failed that the Router should log
-	for _, f := range b.Fates(err, r.delivery.CommittedBy.Load() != 0) {
+	// Inside the middleware that gives the transaction, a success has yet to commit.
+	for _, f := range b.Fates(err, r.delivery.CommittedBy.Load() != 0 || (err == nil && handling.TxFrom(r.ctx) != nil)) {
 		switch {
 		case f.Done:
 			if hook := r.config.Hooks.Delivered; hook != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -42,29 +43,29 @@ func (s *Subscriber) AddBatchHandler(
 			return errors.New("subscriber: middleware replaced the batch's context with one that does not derive from it")
 		}
 		ctx := carrier.Context()
-		return b.Call(func(members []*handling.Delivery) error {
+		return b.Call(ctx, func(members []*handling.Delivery) error {
 			messages := make([]*message.Message, len(members))
 			for i, d := range members {
-				messages[i] = d.Message
-				d.Message.SetContext(handling.With(ctx, d))
+				if messages[i] = d.Message; isNacked(d.Message) { // in a call that middleware is retrying
+					messages[i] = d.Message.Copy()
+				}
+				messages[i].SetContext(handling.With(ctx, d))
 			}
-			return withNacks(handler(ctx, messages), members)
+			return withNacks(handler(ctx, slices.Clone(messages)), messages)
 		})
 	}), nil
 }
 
 // withNacks adds the messages that were nacked to those that a handler's error names.
-func withNacks(err error, members []*handling.Delivery) error {
-	named, partial := errors.AsType[outbox.BatchErrors](err)
-	if err != nil && !partial {
+func withNacks(err error, messages []*message.Message) error {
+	named, only := handling.Named(err)
+	if !only {
 		return err
 	}
 	all := outbox.BatchErrors{}
-	for i, d := range members {
-		select {
-		case <-d.Message.Nacked():
+	for i, msg := range messages {
+		if isNacked(msg) {
 			all[i] = errNacked
-		default:
 		}
 	}
 	if len(all) == 0 {
@@ -76,6 +77,15 @@ func withNacks(err error, members []*handling.Delivery) error {
 		}
 	}
 	return all
+}
+
+func isNacked(msg *message.Message) bool {
+	select {
+	case <-msg.Nacked():
+		return true
+	default:
+		return false
+	}
 }
 
 // inBatches is the Subscriber as the Router of a batch's handler sees it.

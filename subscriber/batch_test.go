@@ -187,12 +187,13 @@ func TestTheCulpritOfAWholeFailureIsSingledOut(t *testing.T) {
 		timeout time.Duration
 		state   string
 	}{
-		"an error":      {fail: func(context.Context) error { return errBad }, state: "due"},
-		"a panic":       {fail: func(context.Context) error { panic(errBad) }, state: "due"},
-		"a wrong index": {fail: func(context.Context) error { return outbox.BatchErrors{-1: errBad} }, state: "due"},
-		"RetryAfter":    {fail: func(context.Context) error { return outbox.RetryAfter(errBad, time.Hour) }, state: "due"},
-		"Permanent":     {fail: func(context.Context) error { return outbox.Permanent(errBad) }, state: "dead"},
-		"a timeout":     {fail: func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }, timeout: 700 * time.Millisecond, state: "due"},
+		"an error":                    {fail: func(context.Context) error { return errBad }, state: "due"},
+		"a panic":                     {fail: func(context.Context) error { panic(errBad) }, state: "due"},
+		"a wrong index":               {fail: func(context.Context) error { return outbox.BatchErrors{-1: errBad} }, state: "due"},
+		"an error beside single ones": {fail: func(context.Context) error { return errors.Join(outbox.BatchErrors{}, errBad) }, state: "due"},
+		"RetryAfter":                  {fail: func(context.Context) error { return outbox.RetryAfter(errBad, time.Hour) }, state: "due"},
+		"Permanent":                   {fail: func(context.Context) error { return outbox.Permanent(errBad) }, state: "dead"},
+		"a timeout":                   {fail: func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }, timeout: 700 * time.Millisecond, state: "due"},
 	} {
 		for _, retries := range []string{"", " under retrymw"} {
 			t.Run(name+retries, func(t *testing.T) {
@@ -255,6 +256,7 @@ func TestMiddlewareThatKnowsNoBatchesCannotDropOne(t *testing.T) {
 	t.Parallel()
 	for name, hide := range map[string]message.HandlerMiddleware{
 		"it hides the error": middleware.NewIgnoreErrors([]error{errBad}).Middleware,
+		"it acks first":      middleware.InstantAck,
 		"it skips the handler": func(message.HandlerFunc) message.HandlerFunc {
 			return func(*message.Message) ([]*message.Message, error) { return nil, nil }
 		},
@@ -266,6 +268,19 @@ func TestMiddlewareThatKnowsNoBatchesCannotDropOne(t *testing.T) {
 			r.awaitUnfinished("a due 1", "b due 1")
 		})
 	}
+}
+
+func TestANackDoesNotOutlastTheCallThatRetryRepeats(t *testing.T) {
+	r := newBatchRig(t)
+	publish(t, r.DB, "t", keyless("a", "b")...)
+	r.handle(outbox.Batch{}, func(_ context.Context, messages []*message.Message) error {
+		if len(r.calls) == 1 {
+			messages[0].Nack()
+		}
+		return nil
+	}, middleware.Retry{MaxRetries: 1}.Middleware)
+	r.AwaitDrained()
+	assert.Len(t, r.calls, 2)
 }
 
 func TestMiddlewareCanReadABatch(t *testing.T) {

@@ -4,31 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// ErrAlone, among Failures, asks for a message to run again by itself, with no attempt spent.
-var ErrAlone = errors.New("it must run alone")
-
 var (
-	errSkipped     = errors.New("middleware acked a batch whose handler had not returned")
+	errSkipped     = errors.New("middleware acked a batch whose handler had not returned: InstantAck and filters cannot be used with batches")
 	errUncommitted = errors.New("middleware acked a batch whose transaction had rolled back")
+	errRegrouped   = errors.New("a message has left the batch since its inbox record was written")
 )
-
-// Failures is the error by which a batch's handler fails single messages, by their indexes.
-type Failures map[int]error
-
-func (f Failures) Error() string {
-	failed := slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(i int) bool { return f[i] == nil })
-	if len(failed) == 0 {
-		return "no message of the batch failed"
-	}
-	return fmt.Sprintf("%d of the batch failed, first the one at index %d: %v", len(failed), failed[0], f[failed[0]])
-}
 
 // Batch is the messages that travel through a Router as one, the carrier. Each has a Delivery
 // of its own. Their fates follow from what is recorded here, and not from the carrier's Ack alone:
@@ -42,14 +28,18 @@ type Batch struct {
 	alone map[*Delivery]bool
 	known map[*Delivery]bool // to the inbox
 	last  call
+	// recorded is how many were live when the inbox took their records, or 0.
+	recorded int
+	// uncommitted means that what the handler has done stands or falls with a transaction that has not committed.
+	uncommitted bool
 }
 
 // call is how the latest call of the handler ended.
 type call struct {
 	returned bool
+	err      error // as the handler returned it
 	whole    error
 	failures map[*Delivery]error
-	undone   bool // its transaction rolled back
 }
 
 // NewBatch takes deliveries that have their messages.
@@ -101,20 +91,30 @@ func (b *Batch) Begin(ctx context.Context, limit func(*Delivery) int) *Verdict {
 	return nil
 }
 
-// Hide keeps duplicates from the handler. They share the fate of the rest.
-func (b *Batch) Hide(duplicates []*Delivery) {
+// Recorded notes that the inbox has a record of each member, and keeps the duplicates from the
+// handler. They share the fate of the rest.
+func (b *Batch) Recorded(duplicates []*Delivery) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.recorded = max(b.recorded, len(b.live))
 	for _, d := range duplicates {
 		b.known[d] = true
 	}
 }
 
-// Reveal undoes Hide, for another transaction.
-func (b *Batch) Reveal() {
+// Reset forgets an earlier transaction, and the call in it.
+func (b *Batch) Reset() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	clear(b.known)
+	b.recorded, b.uncommitted, b.last = 0, false, call{}
+}
+
+// SetUncommitted notes that the handler's transaction has begun, or with false, committed.
+func (b *Batch) SetUncommitted(uncommitted bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.uncommitted = uncommitted
 }
 
 // Visible lists the members that the handler is to get.
@@ -127,17 +127,44 @@ func (b *Batch) Visible() []*Delivery {
 	return slices.DeleteFunc(slices.Clone(b.live), func(d *Delivery) bool { return b.known[d] })
 }
 
-// Call gives the handler the visible members, if there are any, and records how that ends.
-func (b *Batch) Call(handler func(members []*Delivery) error) error {
+// Call gives the handler the visible members, if there are any, and records how that ends. ctx is the carrier's.
+func (b *Batch) Call(ctx context.Context, handler func(members []*Delivery) error) error {
 	b.record(call{})
-	members := b.Visible()
+	select {
+	case <-From(ctx).Message.Acked(): // the worker has moved on
+		return errSkipped
+	default:
+	}
 	var err error
-	if len(members) > 0 {
+	members := b.Visible()
+	if b.regrouped() { // a commit would make a duplicate of the message that has left
+		err = errRegrouped
+	} else if len(members) > 0 {
 		err = handler(members)
 	}
 	c, err := judgeCall(members, err)
+	if _, own := TxFrom(ctx).(*begun); own { // of the user's middleware, which rolls it back on an error
+		b.SetUncommitted(err != nil)
+	}
+	c.err = err
 	b.record(c)
 	return err
+}
+
+// Hidden is for whoever gets no error from inner middleware. It returns what that has kept back, if anything.
+func (b *Batch) Hidden() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.last.returned {
+		return errSkipped
+	}
+	return b.last.err
+}
+
+func (b *Batch) regrouped() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.live) < b.recorded
 }
 
 func (b *Batch) record(c call) {
@@ -147,8 +174,8 @@ func (b *Batch) record(c call) {
 }
 
 func judgeCall(members []*Delivery, err error) (call, error) {
-	named, partial := errors.AsType[Failures](err)
-	if err != nil && !partial {
+	named, only := Named(err)
+	if !only {
 		return call{returned: true, whole: err}, err
 	}
 	c := call{returned: true, failures: map[*Delivery]error{}}
@@ -170,6 +197,9 @@ func judgeCall(members []*Delivery, err error) (call, error) {
 // Fail notes the error that middleware has made of the call. Unless that still names single
 // messages, it is the whole batch's.
 func (b *Batch) Fail(err error) {
+	if err == nil {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if _, partial := errors.AsType[Failures](err); !partial || len(b.last.failures) == 0 {
@@ -181,77 +211,7 @@ func (b *Batch) Fail(err error) {
 func (b *Batch) FailedWhole() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.last.whole != nil
-}
-
-// Undo notes that the handler's transaction has rolled back.
-func (b *Batch) Undo() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.last.undone = true
-}
-
-// Fate is what becomes of a member. With neither Done nor Err, it runs again and spends no attempt.
-type Fate struct {
-	*Delivery
-	Done bool
-	Err  error
-	// Most, if set, bounds the size of its next batch.
-	Most int
-	// Seen means that it was in the run.
-	Seen bool
-}
-
-// Fates has an entry for each message that the batch was made with. err is how its carrier's run ended.
-// A batch that fails as a whole runs again in halves, until the culprit fails alone.
-func (b *Batch) Fates(err error, committed bool) []Fate {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	whole := b.wholeFailure(err, committed)
-	asked, _ := errors.AsType[*VerdictError](whole)
-	blamed := len(b.live) == 1 || (asked != nil && asked.Kind == Snooze)
-
-	fates, live, heldBack := make([]Fate, len(b.all)), b.live, false
-	for i, d := range b.all {
-		f := Fate{Delivery: d, Seen: len(live) > 0 && live[0] == d}
-		if f.Seen {
-			live = live[1:]
-		}
-		failure := b.last.failures[d]
-		switch heldBack = heldBack && b.sameLane(b.all, i); {
-		case b.alone[d], failure != nil && errors.Is(failure, ErrAlone):
-			f.Most = 1
-		case whole != nil && !blamed && f.Seen:
-			f.Most = (len(b.live) + 1) / 2
-		case heldBack && failure != nil && b.last.undone:
-			f.Most = 1 // those before it must commit first, and without it
-		case heldBack, !f.Seen:
-		case whole != nil:
-			f.Err = whole
-		case failure != nil:
-			f.Err = failure
-		default:
-			f.Done = committed || !b.last.undone
-		}
-		fates[i], heldBack = f, heldBack || !f.Done
-	}
-	return fates
-}
-
-func (b *Batch) wholeFailure(err error, committed bool) error {
-	switch c := b.last; {
-	case committed, len(c.failures) > 0:
-		return nil
-	case err != nil && (c.whole == nil || !errors.Is(err, ErrNacked)):
-		return err
-	case c.whole != nil:
-		return c.whole
-	case !c.returned:
-		return errSkipped
-	case c.undone:
-		return errUncommitted
-	}
-	return nil
+	return b.last.whole != nil && len(b.live) >= b.recorded
 }
 
 // BatchOf returns the batch that a message carries, or nil.

@@ -13,11 +13,13 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/inboxmw"
+	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/retrymw"
 	"github.com/watermill-outbox/outbox/subscriber"
@@ -186,6 +188,86 @@ func TestBatchesWriteOnceAndInOrderWhateverFails(t *testing.T) {
 				require.Equal(t, fmt.Sprint(next[key]), n, "key %s", key)
 				next[key]++
 			}
+		})
+	}
+}
+
+func TestAMessageThatLeavesABatchAfterItsRecordIsNoDuplicate(t *testing.T) {
+	t.Parallel()
+	for name, limit := range map[string]int{"some leave": 5, "all leave": 1} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, "pgx")
+			r.publish(msg("a"), msg("b"), msg("c"))
+			leaveB := func(h message.HandlerFunc) message.HandlerFunc {
+				return func(msg *message.Message) ([]*message.Message, error) {
+					handling.BatchOf(msg).LeaveOut(func(d *handling.Delivery) bool { return d.Row.UUID == "b" })
+					return h(msg)
+				}
+			}
+			r.consumeBatches(subscriber.Config{}, r.writeAll,
+				must(retrymw.New(retrymw.Config{})), r.middleware(inboxmw.Config{}), must(retrymw.New(retrymw.Config{MaxAttempts: limit})), leaveB)
+			r.Await(`select last_position = 3 and not exists (select from outbox.deliveries where last_error is null) from outbox.subscriptions`)
+			assert.Empty(t, testdb.Column[string](r.DB, `select last_error from outbox.deliveries`))
+			assert.ElementsMatch(t, []string{"a", "b", "c"}, r.effects())
+		})
+	}
+}
+
+func TestOthersAreAckedOnlyIfTheirWritesStand(t *testing.T) {
+	t.Parallel()
+	for name, chain := range map[string]func(*rig) []message.HandlerMiddleware{
+		"the user's own transaction": func(r *rig) []message.HandlerMiddleware {
+			return []message.HandlerMiddleware{func(h message.HandlerFunc) message.HandlerFunc {
+				return func(msg *message.Message) ([]*message.Message, error) {
+					return nil, pgx.BeginFunc(msg.Context(), r.Pool, func(tx pgx.Tx) error {
+						own := msg.Copy()
+						own.SetContext(outbox.WithTx(msg.Context(), tx))
+						_, err := h(own)
+						return err
+					})
+				}
+			}}
+		},
+		"middleware inside the transaction hides the error": func(r *rig) []message.HandlerMiddleware {
+			return []message.HandlerMiddleware{r.middleware(inboxmw.Config{}), func(h message.HandlerFunc) message.HandlerFunc {
+				return func(msg *message.Message) ([]*message.Message, error) {
+					_, _ = h(msg)
+					return nil, nil
+				}
+			}}
+		},
+		"a copy of the batch's message": func(r *rig) []message.HandlerMiddleware {
+			return []message.HandlerMiddleware{func(h message.HandlerFunc) message.HandlerFunc {
+				return func(msg *message.Message) ([]*message.Message, error) { return h(msg.CopyWithContext()) }
+			}, r.middleware(inboxmw.Config{})}
+		},
+		// It also keeps its inbox records locked, for longer than the others' runs may take.
+		"a run that hangs in its transaction": func(r *rig) []message.HandlerMiddleware {
+			return []message.HandlerMiddleware{r.middleware(inboxmw.Config{}), func(h message.HandlerFunc) message.HandlerFunc {
+				return func(msg *message.Message) ([]*message.Message, error) {
+					_, err := h(msg)
+					if len(outbox.BatchOf(msg)) == 3 {
+						<-r.t.Context().Done()
+					}
+					return nil, err
+				}
+			}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, "pgx")
+			r.publish(msg("a"), msg("bad"), msg("c"))
+			r.consumeBatches(subscriber.Config{HandlerTimeout: 3 * time.Second}, func(ctx context.Context, messages []*message.Message) error {
+				err := r.writeAll(ctx, messages)
+				if i := indexOf(messages, "bad"); i >= 0 {
+					return outbox.BatchErrors{i: errRefused}
+				}
+				return err
+			}, chain(r)...)
+			r.Await(`select array_agg(message_id) = '{2}' and bool_and(attempts = 1) from outbox.deliveries`)
+			assert.ElementsMatch(t, []string{"a", "c"}, r.effects())
 		})
 	}
 }

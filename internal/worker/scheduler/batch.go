@@ -83,8 +83,13 @@ func (s *Scheduler) pileUp(item *Item) {
 // Ripen makes the batches ready that have closed. It returns when the next will for its
 // time alone, or zero.
 func (s *Scheduler) Ripen(now time.Time) (next time.Time) {
+	if len(s.unripe) == 0 {
+		return next
+	}
+	// With no room, nothing could join them, and nothing else could use the free handler.
+	jammed := len(s.ready) == 0 && s.runs < s.config.Concurrency && s.Demand().Room == 0
 	s.unripe = slices.DeleteFunc(s.unripe, func(p *pile) bool {
-		if now.Before(p.closes) && (p.counted || !s.isFull(p)) {
+		if !jammed && now.Before(p.closes) && (p.counted || !s.isFull(p)) {
 			p.counted = true
 			if next.IsZero() || p.closes.Before(next) {
 				next = p.closes
