@@ -35,13 +35,35 @@ func judgeRefusal(err error) error {
 }
 
 func refusesRecord(err error) bool {
-	return isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge, sarama.ErrInvalidRecord)
+	return tooLarge(err) || errors.Is(err, sarama.ErrInvalidRecord)
+}
+
+func tooLarge(err error) bool {
+	return isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge)
 }
 
 // doubtsRecord covers refusals that a bad link or a new policy would give every record. They
 // count against one only while others get through.
 func doubtsRecord(err error) bool {
 	return isAny(err, sarama.ErrInvalidMessage, sarama.ErrPolicyViolation)
+}
+
+// ofPartition reports whether other records would fare no better than a record batch that has failed.
+func ofPartition(err error) bool {
+	return judgeRefusal(err) == nil && !isAny(err, sarama.ErrOutOfOrderSequenceNumber, sarama.ErrInvalidProducerEpoch, sarama.ErrUnknownProducerID)
+}
+
+// mayBeStored reports whether a record batch is worth repeating: it may have been stored, and only
+// under the same sequence numbers is it not stored twice. A leader can lose its place after the write.
+func mayBeStored(err error) bool {
+	_, replied := errors.AsType[sarama.KError](err)
+	return !replied || awaitsReplicas(err) ||
+		isAny(err, sarama.ErrNotLeaderForPartition, sarama.ErrLeaderNotAvailable, sarama.ErrUnknownTopicOrPartition, sarama.ErrKafkaStorageError)
+}
+
+// awaitsReplicas reports whether the leader has a record batch, and too few of its replicas do.
+func awaitsReplicas(err error) bool {
+	return isAny(err, sarama.ErrRequestTimedOut, sarama.ErrNotEnoughReplicasAfterAppend)
 }
 
 // ofCluster reports whether an error is an outage of more than a topic.

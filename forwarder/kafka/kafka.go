@@ -17,6 +17,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 	"github.com/watermill-outbox/outbox/forwarder/internal/guard"
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/wire"
@@ -27,8 +28,9 @@ const watermillUUIDHeader = "_watermill_message_uuid"
 // Publisher writes messages to Kafka. It is safe for concurrent use, and concurrent calls
 // share requests.
 type Publisher struct {
-	format *format
-	line   *line
+	format  *format
+	line    *line
+	batches bool // whether it takes them
 }
 
 // New returns a Publisher for the cluster behind the brokers, each a host:port. It
@@ -54,7 +56,8 @@ func New(brokers []string, config Config, logger watermill.LoggerAdapter) (*Publ
 			uuidHeader: cmp.Or(config.UUIDHeader, watermillUUIDHeader), tombstones: config.Tombstones,
 			maxBytes: settings.Producer.MaxMessageBytes, interceptors: settings.Producer.Interceptors, guard: g,
 		},
-		line: &line{connect: func() (*producer, error) { return connect(brokers, *settings, g) }},
+		line:    &line{connect: func() (*producer, error) { return connect(brokers, *settings, g) }},
+		batches: allowBatches(settings),
 	}, nil
 }
 
@@ -63,8 +66,8 @@ func New(brokers []string, config Config, logger watermill.LoggerAdapter) (*Publ
 //
 // The error for a record that Kafka will never take is [outbox.Permanent].
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	if !wire.KafkaTopic.MatchString(topic) {
-		return outbox.Permanent(fmt.Errorf("kafka: topic %q is not 1 to 249 ASCII letters, digits, dots, underscores and hyphens", topic))
+	if err := checkTopic(topic); err != nil {
+		return err
 	}
 	for _, msg := range messages {
 		if err := p.publish(topic, msg); err != nil {
@@ -75,13 +78,20 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 }
 
 func (p *Publisher) publish(topic string, msg *message.Message) error {
-	record, err := p.format.record(topic, msg)
+	record, err := p.format.record(topic, forwarding.Entry{UUID: msg.UUID, Key: wire.OriginOf(msg).Key, Metadata: forwarding.Metadata(msg), Payload: msg.Payload})
 	if err != nil {
 		return err
 	}
 	ctx, release := handling.ForPublish(msg.Context())
 	defer release()
-	return p.line.send(ctx, record)
+	return p.line.use(ctx, func(producer *producer) error { return producer.send(ctx, record) })
+}
+
+func checkTopic(topic string) error {
+	if !wire.KafkaTopic.MatchString(topic) {
+		return outbox.Permanent(fmt.Errorf("kafka: topic %q is not 1 to 249 ASCII letters, digits, dots, underscores and hyphens", topic))
+	}
+	return nil
 }
 
 // Close waits for the sends in progress, and closes the connections. It may be called

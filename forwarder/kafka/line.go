@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/IBM/sarama"
-
 	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
 )
 
@@ -29,7 +27,8 @@ type connection struct {
 	users    sync.WaitGroup
 }
 
-func (l *line) send(ctx context.Context, record *sarama.ProducerMessage) error {
+// use calls send with the producer, which is not closed before that returns.
+func (l *line) use(ctx context.Context, send func(*producer) error) error {
 	c, err := l.join()
 	if err != nil {
 		return &forwarding.OutageError{Err: err}
@@ -46,7 +45,7 @@ func (l *line) send(ctx context.Context, record *sarama.ProducerMessage) error {
 	if c.err != nil {
 		err = &forwarding.OutageError{Err: fmt.Errorf("not connected: %w", c.err)}
 	} else {
-		err = c.producer.send(ctx, record)
+		err = send(c.producer)
 	}
 	if ofCluster(err) {
 		l.mu.Lock()

@@ -18,10 +18,11 @@ const maxPartitionsTried = 3
 
 var errParked = errors.New("an earlier send has failed")
 
-// producer is one connection to the cluster, with one producer id.
+// producer is one connection to the cluster, with one producer id for single records and one for batches.
 type producer struct {
 	client      *calmClient
 	sync        sarama.SyncProducer
+	writer      *writer
 	partitioner sarama.PartitionerConstructor
 	guard       guard.Guard
 
@@ -41,11 +42,18 @@ func connect(brokers []string, settings sarama.Config, g guard.Guard) (*producer
 	if p.sync, err = sarama.NewSyncProducerFromClient(p.client); err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
+	if p.writer, err = newWriter(p.client); err != nil {
+		p.close()
+		return nil, err
+	}
 	return p, nil
 }
 
 // close follows the last send, so nothing is left to flush.
-func (p *producer) close() { _, _ = p.sync.Close(), p.client.Close() }
+func (p *producer) close() {
+	p.writer.close()
+	_, _ = p.sync.Close(), p.client.Close()
+}
 
 // send returns an error that says whose fault it is.
 func (p *producer) send(ctx context.Context, record *sarama.ProducerMessage) error {

@@ -91,6 +91,14 @@ func (t *topic) trust(partition int32) {
 	delete(t.shunned, partition)
 }
 
+// distrusts reports whether the latest send to a partition has failed.
+func (t *topic) distrusts(partition int32) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, failed := t.shunned[partition]
+	return failed
+}
+
 // shun notes that one has failed, and reports whether any of ids is still sound. It logs the
 // first failure, which a record that goes elsewhere would not report.
 func (t *topic) shun(now time.Time, partition int32, cause error, ids []int32) bool {
