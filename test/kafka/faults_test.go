@@ -103,7 +103,7 @@ func TestASickPartitionHoldsBackOnlyItsKeys(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, late, parked)
-	assert.Equal(t, 1, inits.Hits())
+	assert.Equal(t, producersEach, inits.Hits())
 }
 
 // describeAs makes a cluster of one broker describe the topic "sick" with an error, or else
@@ -141,7 +141,7 @@ func TestATopicThatCannotBeLookedUpHoldsUpNoOther(t *testing.T) {
 			db.Exec(`select outbox.publish('sound', '') from generate_series(1, 20)`)
 			forward(t, db, cluster.Brokers, "")
 			read(t, cluster.Brokers, "sound", 20)
-			assert.Equal(t, 1, inits.Hits())
+			assert.Equal(t, producersEach, inits.Hits())
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/watermill-outbox/outbox/test/internal/kafkatest"
 
@@ -96,7 +97,7 @@ func newPublisher(t *testing.T, brokers []string, config kafka.Config) *kafka.Pu
 	return p
 }
 
-// forward allows each message one attempt, so any that is spent shows as a dead letter.
+// forward fails the test if a message spends an attempt and is tried again.
 func forward(t *testing.T, db *testdb.DB, brokers []string, topic string) {
 	t.Helper()
 	forwardWith(t, db, newPublisher(t, brokers, kafka.Config{}), topic)
@@ -105,7 +106,15 @@ func forward(t *testing.T, db *testdb.DB, brokers []string, topic string) {
 func forwardWith(t *testing.T, db *testdb.DB, p *kafka.Publisher, topic string) {
 	t.Helper()
 	d := forwarder.Destination{Publisher: p, Topic: topic}
-	forwardtest.Run(t, db, forwardtest.AllTo(d), forwarder.Config{Retry: retrymw.Config{MaxAttempts: 1}})
+	forwardtest.Run(t, db, forwardtest.AllTo(d), forwarder.Config{Retry: noRetries(t)})
+}
+
+// noRetries is not a MaxAttempts of 1, because a last attempt never goes in a batch.
+func noRetries(t *testing.T) retrymw.Config {
+	return retrymw.Config{MaxAttempts: 2, Backoff: func(int) time.Duration {
+		t.Error("a message has spent an attempt")
+		return 0
+	}}
 }
 
 func read(t *testing.T, brokers []string, topic string, n int) (records []*kgo.Record) {
@@ -137,6 +146,9 @@ func requireKeyOrder(t *testing.T, brokers []string, topic string, keys, rounds 
 	require.Len(t, reached, keys)
 	return repeats
 }
+
+// producersEach is how many producer ids a connection to the cluster has: one for single records, and one for batches.
+const producersEach = 2
 
 func producerIDs(records []*kgo.Record) map[int64]bool {
 	ids := map[int64]bool{}

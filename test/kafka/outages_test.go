@@ -91,7 +91,8 @@ func sickPartition(t *testing.T, brokers []string, minimum, cause string, replic
 	})
 	publishKeyed := func() { db.Exec(`select outbox.publish('t', '', key => i::text) from generate_series(1, 90) i`) }
 	publishKeyed()
-	forward(t, db, brokers, topic)
+	tap := &wiretap{}
+	forwardWith(t, db, newPublisher(t, brokers, kafka.Config{Configure: tap.install}), topic)
 	var sickKeys []string
 	for _, record := range read(t, brokers, topic, 90) {
 		if record.Partition == 2 {
@@ -101,6 +102,7 @@ func sickPartition(t *testing.T, brokers []string, minimum, cause string, replic
 	require.NotEmpty(t, sickKeys)
 	slices.Sort(sickKeys)
 	db.AwaitDrained()
+	inits := tap.inits.Load()
 
 	return outage{func(t *testing.T) {
 		awaitPartitions(t, brokers[:2], topic, func(p *sarama.PartitionMetadata) bool { return p.Leader != 2 })
@@ -113,7 +115,8 @@ func sickPartition(t *testing.T, brokers []string, minimum, cause string, replic
 	}, func(t *testing.T) {
 		db.AwaitDrained()
 		assert.Empty(t, forwardtest.DeadLetters(db))
-		assert.Len(t, producerIDs(read(t, brokers, topic, 240)), 1)
+		assert.LessOrEqual(t, len(producerIDs(read(t, brokers, topic, 240))), producersEach)
+		assert.Equal(t, inits, tap.inits.Load(), "the producer is not replaced")
 	}}
 }
 

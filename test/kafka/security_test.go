@@ -19,7 +19,6 @@ import (
 	"github.com/watermill-outbox/outbox/forwarder/kafka"
 	"github.com/watermill-outbox/outbox/internal/testkit/forwardtest"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
-	"github.com/watermill-outbox/outbox/retrymw"
 )
 
 // securedMessages is more than it takes for a destination to count as down.
@@ -130,7 +129,7 @@ func TestAForbiddenTopicParksAloneUntilItIsGranted(t *testing.T) {
 			publish := func(topic string, round int) {
 				db.Exec(`select outbox.publish($1, $2::text, key => $1 || i) from generate_series(1, $3) i`, topic, fmt.Sprint(round), keys)
 			}
-			forwardtest.Run(t, db, forwardtest.AllTo(forwarder.Destination{Publisher: p}), forwarder.Config{Retry: retrymw.Config{MaxAttempts: 1}})
+			forwardtest.Run(t, db, forwardtest.AllTo(forwarder.Destination{Publisher: p}), forwarder.Config{Retry: noRetries(t)})
 			for round := range rounds {
 				publish(forbidden, round)
 				forwardtest.AwaitError(db, keys-1, fmt.Sprintf("accepts topic %q", forbidden)) // one may be the probe
