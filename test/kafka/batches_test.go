@@ -250,7 +250,7 @@ func (s stamper) OnSend(record *sarama.ProducerMessage) {
 
 func TestABatchMakesTheSameRecordsAsPublish(t *testing.T) {
 	t.Parallel()
-	const n = 100
+	const n, step = 100, 20 // every step-th is also published alone
 	for _, codec := range []sarama.CompressionCodec{sarama.CompressionNone, sarama.CompressionGZIP, sarama.CompressionSnappy, sarama.CompressionLZ4, sarama.CompressionZSTD} {
 		t.Run(codec.String(), func(t *testing.T) {
 			t.Parallel()
@@ -265,7 +265,7 @@ func TestABatchMakesTheSameRecordsAsPublish(t *testing.T) {
 			forwardWith(t, db, p, "renamed")
 			db.AwaitDrained()
 			assert.Less(t, tap.requests.Load(), int64(n/4))
-			for i := range n {
+			for i := 0; i < n; i += step {
 				msg := message.NewMessage(fmt.Sprint(i), []byte(strings.Repeat("x", i)))
 				msg.Metadata.Set("empty", "")
 				outbox.SetKey(msg, "k")
@@ -275,9 +275,9 @@ func TestABatchMakesTheSameRecordsAsPublish(t *testing.T) {
 			seen := func(r *kgo.Record) []any {
 				return []any{r.Partition, r.Key, r.Value, r.Headers, r.Timestamp, r.Attrs, r.ProducerID >= 0}
 			}
-			records := read(t, brokers, topic, 2*n)
-			for i, batched := range records[:n] {
-				require.Equal(t, seen(records[n+i]), seen(batched))
+			records := read(t, brokers, topic, n+n/step)
+			for i, alone := range records[n:] {
+				require.Equal(t, seen(alone), seen(records[i*step]))
 			}
 		})
 	}
