@@ -46,14 +46,14 @@ func init() {
 }
 
 // publishRun returns the payloads of n messages of one key.
-func publishRun(db *testdb.DB, topic, key string, n int) []string {
-	return testdb.Column[string](db, `select outbox.publish($1, i::text, key => $2, uuid => i::text) from generate_series(1, $3::integer) i`, topic, key, n)
+func publishRun(db *testdb.DB, topic string, n int) []string {
+	return testdb.Column[string](db, `select outbox.publish($1, i::text, key => 'k', uuid => i::text) from generate_series(1, $2::integer) i`, topic, n)
 }
 
 func TestAKeysRunGoesInBatchesOfOneTopic(t *testing.T) {
 	t.Parallel()
 	db, s := testdb.New(t), new(batchSink)
-	want := slices.Concat(publishRun(db, "a", "k", 600), publishRun(db, "b", "k", 600))
+	want := slices.Concat(publishRun(db, "a", 600), publishRun(db, "b", 600))
 	var delivered atomic.Int64
 	forwardtest.Run(t, db, allTo(&forwarder.Destination{Name: "d", Publisher: s, KeyMetadata: "key"}),
 		forwarder.Config{Retry: retrymw.Config{Hooks: retrymw.Hooks{Delivered: func(retrymw.Event) { delivered.Add(1) }}}})
@@ -75,7 +75,7 @@ func TestWhatABatchDidNotSendIsJudgedAlone(t *testing.T) {
 			t.Parallel()
 			db, s := testdb.New(t), new(batchSink)
 			s.rule = func(_ string, msg *message.Message) error { return map[string]error{"20": c.err}[msg.UUID] }
-			want := publishRun(db, "a", "k", 100)
+			want := publishRun(db, "a", 100)
 			forwardtest.Run(t, db, allTo(&forwarder.Destination{Name: "d", Publisher: s}), forwarder.Config{})
 			forwardtest.AwaitError(db, 1, "refused")
 			assert.Equal(t, want[:19], s.payloads())
@@ -117,7 +117,7 @@ func TestWhoeverExpectsSingleMessagesGetsNoBatch(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, s := testdb.New(t), new(batchSink)
-			want := publishRun(db, "a", "k", 50)
+			want := publishRun(db, "a", 50)
 			run(t, db, s)
 			assert.Equal(t, want, s.await(t, 50))
 			assert.Zero(t, s.batches.Load())

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// ErrAlone, among Failures, asks for a message to run again by itself, with no attempt spent.
+// ErrAlone is the one of Failures that asks for a message to run again by itself, with no attempt spent.
 var ErrAlone = errors.New("it must run alone")
 
 // Failures is the error by which a batch's handler fails single messages, by their indexes.
