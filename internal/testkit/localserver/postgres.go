@@ -108,6 +108,15 @@ func (p *Postgres) Start() error {
 	return err
 }
 
+// Restart is Stop and Start, with these settings in place of the earlier ones.
+func (p *Postgres) Restart(settings ...string) error {
+	p.Stop()
+	p.mu.Lock()
+	p.settings = settings
+	p.mu.Unlock()
+	return p.Start()
+}
+
 // Stop is a fast shutdown: it ends every session and writes a checkpoint.
 func (p *Postgres) Stop() { p.stop(os.Interrupt) }
 
