@@ -42,6 +42,8 @@ func targets(r results) []target {
 	list := []target{
 		least("No keys ÷ River", our(noKeys, ours)/river, 3),
 		least("1,000 keys ÷ River unordered", our(manyKeys, ours)/river, 2),
+		least("No keys ÷ the ceiling", our(noKeys, ours)/our(noKeys, ceiling), 0.5),
+		least("1,000 keys ÷ the ceiling", our(manyKeys, ours)/our(noKeys, ceiling), 0.45),
 		least("One key ÷ River unordered", our(hotKey, ours)/river, 2),
 		least("One key ÷ watermill-sql", our(hotKey, ours)/best(hotKey, watermillSQL), 1),
 		least("Serial ÷ River unordered", our(hotKey, oursSerial)/river, 2),
@@ -50,11 +52,13 @@ func targets(r results) []target {
 		least("5 ms handlers ÷ watermill-sql", our(slowHandlers, oursWide)/best(slowHandlers, watermillSQL), 100),
 		least("Handlers that write a row ÷ River", our(txHandlers, ours)/best(txHandlers, "River"), 1.2),
 	}
-	for _, work := range []string{publishes, slowCommits} {
+	publishing := func(work string, ofBare float64) {
 		list = append(list,
-			least(work+" ÷ bare INSERT", our(work, ours)/our(work, bareInsert), 0.9),
+			least(work+" ÷ bare INSERT", our(work, ours)/our(work, bareInsert), ofBare),
 			least(work+" ÷ River", our(work, ours)/best(work, "River"), 1.5))
 	}
+	publishing(publishes, 0.95)
+	publishing(slowCommits, 0.9)
 	for _, work := range []string{idleLatency, busyLatency} {
 		median := r.median(work, ours, medianWait)
 		list = append(list,
