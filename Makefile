@@ -60,9 +60,9 @@ schema: postgres ## Generate the last migration's function changes from schema/c
 	go test -count=1 ./schema -run TestMigrationsGiveTheCurrentSchema -update
 	go test -count=1 ./schema -run TestMigrationsGiveTheCurrentSchema
 
-bench: ## Measure beside River and watermill-sql
+bench: kafka .cache/debezium/installed ## Measure beside River, watermill-sql and Debezium. It needs Java 17 or later
 	@scripts/servers.sh postgres redis
-	cd benchmarks && go run . -released $(RELEASED) $(ARGS)
+	cd benchmarks && DEBEZIUM_LIBS="$(CURDIR)/.cache/debezium" go run . -released $(RELEASED) $(ARGS)
 	$(if $(ARGS),,@$(MAKE) --no-print-directory bench-scale)
 
 bench-quick: ## The same, smaller and once
@@ -99,4 +99,10 @@ kafka: .cache/kafka/installed
 	@scripts/servers.sh maven
 	@rm -rf .cache/kafka
 	mvn --quiet --batch-mode --strict-checksums --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/.cache/kafka"
+	@touch $@
+
+.cache/debezium/installed: benchmarks/pom.xml
+	@scripts/servers.sh maven
+	@rm -rf .cache/debezium
+	mvn --quiet --batch-mode --strict-checksums --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/.cache/debezium"
 	@touch $@

@@ -19,6 +19,11 @@ type benchCase struct {
 	aside, light bool
 	// released is set if it needs the programs of the last release.
 	released bool
+	// rig, if set, is what it needs besides the usual server.
+	rig *rig
+	// lasts is set for a case that runs for a long, fixed time and compares its end with its
+	// beginning. Such a case runs in the last round only.
+	lasts time.Duration
 }
 
 func (c benchCase) id() string { return c.work + "/" + c.system }
@@ -45,18 +50,19 @@ const (
 
 // The systems that targets refer to.
 const (
-	ours          = "outbox"
-	oursWide      = "outbox, Concurrency 2,000"
-	oursSerial    = "outbox, Serial"
-	oursDeadKey   = "outbox, behind a dead key"
-	oursScheduled = "outbox, scheduled for later"
-	oursReminders = "outbox, scheduled for later, each with a key"
-	oursFour      = "outbox, four processes"
-	riverTuned    = "River, tuned"
-	riverDefault  = "River, defaults"
-	bareInsert    = "bare INSERT"
-	ceiling       = "ceiling"
-	watermillSQL  = "watermill-sql"
+	ours           = "outbox"
+	oursWide       = "outbox, Concurrency 2,000"
+	oursSerial     = "outbox, Serial"
+	oursDeadKey    = "outbox, behind a dead key"
+	oursScheduled  = "outbox, scheduled for later"
+	oursReminders  = "outbox, scheduled for later, each with a key"
+	oursFour       = "outbox, four processes"
+	riverTuned     = "River, tuned"
+	riverDefault   = "River, defaults"
+	bareInsert     = "bare INSERT"
+	ceiling        = "ceiling"
+	watermillSQL   = "watermill-sql"
+	stockForwarder = "Watermill's forwarder on watermill-sql v4, batch 10,000"
 )
 
 var (
@@ -64,6 +70,7 @@ var (
 	riverTunedSetup   = setup{River: &riverSystem{Workers: 2000, Cooldown: 2 * time.Millisecond, Poll: 20 * time.Millisecond}}
 	riverDefaultSetup = setup{River: &riverSystem{Workers: 100}}
 	ceilingSetup      = setup{Ceiling: &ceilingSystem{}}
+	stockSource       = &watermillSystem{Version: 4, Batch: 10_000}
 )
 
 func watermillSetup(version, batch int) (string, setup) {
@@ -102,6 +109,7 @@ func catalog(quick bool) []benchCase {
 	p.workingHandlers()
 	p.publishers()
 	p.forwarders()
+	p.relaysToKafka()
 	p.strains()
 	p.scheduling()
 	return p.cases
@@ -184,15 +192,19 @@ func (p *plan) publishers() {
 	}
 }
 
+// Watermill's forwarder has one order for a whole topic, so one key would be the same to it.
 func (p *plan) forwarders() {
-	for _, sink := range []sinkKind{redisSink, kafkaSink, webhookSink} {
-		work := "Forwarding 1,000 keys to " + string(sink)
-		w := workload{Messages: 50_000 / p.scale, Keys: 1000}
+	keyed, fewer := workload{Messages: 50_000 / p.scale, Keys: 1000}, workload{Messages: 25_000 / p.scale, Keys: 1000}
+	for _, sink := range []sinkKind{redisSink, webhookSink} {
+		work, w := "Forwarding 1,000 keys to "+string(sink), keyed
+		if sink == redisSink {
+			w.Messages = backlog / p.scale
+		}
 		p.add(work, ours, forwarding(forwarderSystem{Sink: sink}, w))
-		w.Messages /= 2
-		stock := &watermillSystem{Version: 4, Batch: 10_000}
-		p.add(work, "Watermill's forwarder on watermill-sql v4, batch 10,000", forwarding(forwarderSystem{Sink: sink, Stock: stock}, w))
+		p.add(work, stockForwarder, forwarding(forwarderSystem{Sink: sink, Stock: stockSource}, fewer))
 	}
+	hot := workload{Messages: backlog / p.scale, Keys: 1}
+	p.add("Forwarding one key to "+string(redisSink), ours, forwarding(forwarderSystem{Sink: redisSink}, hot))
 }
 
 func (p *plan) strains() {
@@ -203,5 +215,6 @@ func (p *plan) strains() {
 	p.add(besideParked, oursReminders, drainBeside(1_000_000/p.scale, scheduledWithKeys, keyed))
 	p.add(idleSubscribers, ours, idle(200, p.lasting(10*time.Second)))
 	p.drain(bigPayloads, ours, oursSetup, workload{Messages: 1000, Size: 1 << 20, Sleep: 5 * time.Millisecond}, 1)
-	p.add(oldSnapshot, ours, underOldSnapshot(p.lasting(5*time.Minute)))
+	held := p.lasting(5 * time.Minute)
+	p.cases = append(p.cases, benchCase{work: oldSnapshot, system: ours, run: underOldSnapshot(held), lasts: held})
 }

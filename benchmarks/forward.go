@@ -2,15 +2,14 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"sync/atomic"
+	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
-	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/watermill-outbox/outbox/internal/testkit/localserver"
 )
@@ -19,36 +18,36 @@ type sinkKind string
 
 const (
 	redisSink   sinkKind = "Redis"
-	kafkaSink   sinkKind = "kfake"
+	kafkaSink   sinkKind = "Kafka"
 	webhookSink sinkKind = "a webhook"
 )
 
 // sink is a running destination.
 type sink struct {
 	address  string
-	received func(context.Context) (int64, error)
+	received func(context.Context) (arrivals, error)
 	close    func()
 }
 
-// forwarding is drain through a forwarder, and also counts what the destination got.
+// forwarding is drain through a forwarder, and also checks what the destination got.
 func forwarding(system forwarderSystem, w workload) measurement {
-	start := map[sinkKind]func() (sink, error){redisSink: startRedis, kafkaSink: startKafka, webhookSink: startWebhook}[system.Sink]
+	start := map[sinkKind]func() (sink, error){redisSink: startRedis, webhookSink: startWebhook}[system.Sink]
 	return func(ctx context.Context, t *trial) (sample, error) {
 		destination, err := start()
 		if err != nil {
 			return nil, err
 		}
 		defer destination.close()
-		system.Address = destination.address
+		system.Address, system.Tallied = destination.address, true
 		result, err := drain(setup{Forwarder: &system}, w, 1)(ctx, t)
 		if err != nil {
 			return nil, err
 		}
 		received, err := destination.received(ctx)
-		if err == nil && received != int64(w.Messages) {
-			err = fmt.Errorf("the destination has %d messages, not %d", received, w.Messages)
+		if err != nil {
+			return nil, err
 		}
-		return sample{rate: result[rate]}, err
+		return sample{rate: result[rate]}, received.check(w, system.keyed())
 	}
 }
 
@@ -59,42 +58,71 @@ func startRedis() (sink, error) {
 	}
 	return sink{
 		address: server.URL(),
-		received: func(ctx context.Context) (int64, error) {
+		received: func(ctx context.Context) (arrivals, error) {
 			client := goredis.NewClient(&goredis.Options{Addr: server.Addr()})
-			n, err := client.XLen(ctx, topic).Result()
-			return n, errors.Join(err, client.Close())
+			list, err := readStream(ctx, client)
+			return list, errors.Join(err, client.Close())
 		},
 		close: func() { _ = server.Close() },
 	}, nil
 }
 
-func startKafka() (sink, error) {
-	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(8, topic))
-	if err != nil {
-		return sink{}, err
-	}
-	return sink{
-		address: cluster.ListenAddrs()[0],
-		received: func(context.Context) (n int64, _ error) {
-			for _, partition := range cluster.PartitionInfos(topic) {
-				n += partition.HighWatermark
+func readStream(ctx context.Context, client *goredis.Client) (list arrivals, _ error) {
+	for from := "-"; ; {
+		entries, err := client.XRangeN(ctx, topic, from, "+", 5000).Result()
+		if err != nil || len(entries) == 0 {
+			return list, err
+		}
+		for _, entry := range entries {
+			key, _ := entry.Values["key"].(string)
+			payload, _ := entry.Values["payload"].(string)
+			a, err := arrivalOf(key, []byte(payload))
+			if err != nil {
+				return nil, err
 			}
-			return n, nil
-		},
-		close: cluster.Close,
-	}, nil
+			list, from = append(list, a), "("+entry.ID
+		}
+	}
 }
 
+// The bodies are parsed afterwards, so that the forwarder does not share the cores with that.
 func startWebhook() (sink, error) {
-	var requests atomic.Int64
+	var (
+		mu     sync.Mutex
+		bodies [][]byte
+	)
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		if _, err := io.Copy(io.Discard, r.Body); err == nil {
-			requests.Add(1)
+		if body, err := io.ReadAll(r.Body); err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			bodies = append(bodies, body)
 		}
 	}))
 	return sink{
-		address:  server.URL,
-		received: func(context.Context) (int64, error) { return requests.Load(), nil },
-		close:    server.Close,
+		address: server.URL,
+		received: func(context.Context) (arrivals, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			return readEnvelopes(bodies)
+		},
+		close: server.Close,
 	}, nil
+}
+
+func readEnvelopes(bodies [][]byte) (arrivals, error) {
+	list := make(arrivals, len(bodies))
+	for i, body := range bodies {
+		var envelope struct {
+			Key     string
+			Payload json.RawMessage
+		}
+		err := json.Unmarshal(body, &envelope)
+		if err == nil {
+			list[i], err = arrivalOf(envelope.Key, envelope.Payload)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
 }

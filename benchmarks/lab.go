@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,11 @@ type lab struct {
 	release     release
 	// stocked has the names of the stockpiles that are loaded.
 	stocked map[string]bool
+	// settings are those that the server has without a rig.
+	settings []string
+	rig      *rig
+	// broker runs while the rig has Kafka.
+	broker *broker
 }
 
 func openLab(ctx context.Context, profile string) (*lab, error) {
@@ -45,11 +51,12 @@ func openLab(ctx context.Context, profile string) (*lab, error) {
 	if profile != "" {
 		track = "pg_stat_statements.track=all"
 	}
-	server, err := localserver.StartPostgres(append(settings, track)...)
+	usual := append(slices.Clone(settings), track)
+	server, err := localserver.StartPostgres(usual...)
 	if err != nil {
 		return nil, err
 	}
-	l := &lab{server: server, profile: profile, stocked: map[string]bool{}}
+	l := &lab{server: server, profile: profile, stocked: map[string]bool{}, settings: usual}
 	if l.admin, err = connect(ctx, server.URL("postgres")); err != nil {
 		return nil, errors.Join(err, server.Close())
 	}
@@ -71,7 +78,7 @@ func openLab(ctx context.Context, profile string) (*lab, error) {
 
 func (l *lab) close() {
 	l.admin.Close()
-	if err := l.server.Close(); err != nil {
+	if err := errors.Join(l.broker.close(), l.server.Close()); err != nil {
 		log.Print(err)
 	}
 }
@@ -87,7 +94,7 @@ type trial struct {
 }
 
 func (l *lab) measure(ctx context.Context, c benchCase) (sample, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, c.lasts+patience)
 	defer cancel()
 	database := "bench"
 	if c.aside {

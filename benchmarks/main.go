@@ -1,5 +1,5 @@
-// Command benchmarks measures the outbox beside River and watermill-sql, on one throwaway
-// PostgreSQL, and prints the results as Markdown. It needs Linux. docs/performance.md
+// Command benchmarks measures the outbox beside River, watermill-sql and Debezium, on one
+// throwaway PostgreSQL, and prints the results as Markdown. It needs Linux. docs/performance.md
 // describes the method.
 package main
 
@@ -39,7 +39,7 @@ func main() {
 
 	o := options{only: regexp.MustCompile("")}
 	flag.BoolVar(&o.quick, "quick", false, "run smaller loads, once")
-	flag.IntVar(&o.runs, "runs", 0, "repeat each case this often (default 3, or 1 with -quick)")
+	flag.IntVar(&o.runs, "runs", 0, "repeat each case this often (default 3, or 1 with -quick); the old snapshot and the soak run once")
 	flag.TextVar(o.only, "only", regexp.MustCompile(""), "run the cases whose work/system matches this regular expression")
 	flag.StringVar(&o.chart, "chart", "", "write a chart of the throughputs to this SVG file")
 	flag.StringVar(&o.profile, "profile", "", "write each worker's CPU profile to this directory, and print PostgreSQL's costliest statements")
@@ -83,11 +83,12 @@ func run(o options) error {
 	// Each round runs every case once, so that a slow spell of the machine hits all systems.
 	results := results{}
 	for round := range o.runs {
-		samples, err := lab.round(ctx, cases, fmt.Sprintf("%d/%d", round+1, o.runs))
+		due := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.lasts > 0 && round < o.runs-1 })
+		samples, err := lab.round(ctx, due, fmt.Sprintf("%d/%d", round+1, o.runs))
 		if err != nil {
 			return err
 		}
-		for i, c := range cases {
+		for i, c := range due {
 			results[c.id()] = append(results[c.id()], samples[i])
 		}
 	}
@@ -123,6 +124,9 @@ func (l *lab) round(ctx context.Context, cases []benchCase, label string) ([]sam
 			if err := aside.Wait(); err != nil {
 				return nil, err
 			}
+		}
+		if err := l.equip(ctx, c.rig); err != nil {
+			return nil, fmt.Errorf("prepare for %s: %w", c.id(), err)
 		}
 		if c.aside {
 			aside.Go(measure)

@@ -26,7 +26,9 @@ const (
 	walBytes
 	serverTime
 	workerTime
+	brokerTime
 	memory
+	residentMemory
 	serverLoad
 	writes
 	longestWait
@@ -51,6 +53,7 @@ func (m metric) String() string {
 		firstWait: "Lone message ms, before", lastWait: "at the end", releasedWait: "after release and VACUUM",
 		admissionRate: "Admitted per second", medianWait: "Median ms", tailWait: "p99 ms", walBytes: "WAL bytes",
 		serverTime: "Server µs", workerTime: "Worker µs", memory: "Worker MiB",
+		brokerTime: "Broker µs", residentMemory: "With mapped files",
 		serverLoad: "Server % of a core", writes: "Write transactions",
 		longestWait: "Longest ms", burstWait: "After a burst, ms", standingTime: "Seconds of reading ahead",
 		unevenness: "Furthest from equal, %", firstTurns: "Seconds until all had a turn",

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,19 +58,8 @@ func latency(s setup, messages int, gap time.Duration) measurement {
 			return nil, err
 		}
 		return t.whileConsuming(ctx, s, w, func(crew *crew, tally *tally) (sample, error) {
-			committing := make([]time.Time, messages)
-			var group errgroup.Group
-			next := time.Now()
-			for number := range messages {
-				// Uneven gaps keep the publishes out of step with any poll.
-				next = next.Add(gap/2 + rand.N(gap))
-				time.Sleep(time.Until(next))
-				group.Go(func() (err error) {
-					committing[number], err = t.business(ctx, q, number)
-					return err
-				})
-			}
-			if err := group.Wait(); err != nil {
+			committing, err := t.paced(ctx, q, w, 0, messages, gap)
+			if err != nil {
 				return nil, err
 			}
 			if err := errors.Join(crew.awaitAcks(ctx, q, tally, messages), tally.check(messages, 0)); err != nil {
@@ -79,10 +69,38 @@ func latency(s setup, messages int, gap time.Duration) measurement {
 			for i := range waits {
 				waits[i] = float64(tally.times[i].Load()-committing[i].UnixNano()) / float64(time.Millisecond)
 			}
-			slices.Sort(waits)
-			return sample{medianWait: waits[messages/2], tailWait: waits[(messages-1)*99/100]}, nil
+			return summarize(waits), nil
 		})
 	}
+}
+
+// paced runs the business transactions numbered from up to to, gap apart on average, and returns
+// when each sent its COMMIT. One waits only for the last of its key, as it would for a row's lock.
+func (t *trial) paced(ctx context.Context, q txQueue, w workload, from, to int, gap time.Duration) ([]time.Time, error) {
+	committing, ended := make([]time.Time, to-from), make([]chan struct{}, to-from)
+	var group errgroup.Group
+	next := time.Now()
+	for i := 0; i < to-from && ctx.Err() == nil; i++ {
+		// Uneven gaps keep the publishes out of step with any poll.
+		next = next.Add(gap/2 + rand.N(gap))
+		time.Sleep(time.Until(next))
+		ended[i] = make(chan struct{})
+		group.Go(func() (err error) {
+			defer close(ended[i])
+			if w.Keys > 0 && i >= w.Keys {
+				<-ended[i-w.Keys]
+			}
+			committing[i], err = t.business(ctx, q, from+i)
+			return err
+		})
+	}
+	return committing, cmp.Or(group.Wait(), context.Cause(ctx))
+}
+
+// summarize sorts waits, which are in milliseconds.
+func summarize(waits []float64) sample {
+	slices.Sort(waits)
+	return sample{medianWait: waits[len(waits)/2], tailWait: waits[(len(waits)-1)*99/100]}
 }
 
 // idle measures what subscriptions with nothing to do cost the server.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -49,13 +50,19 @@ func processCPU(pid int) time.Duration {
 
 // privateMemory is a process's resident memory in bytes, without mapped files such as
 // the tally.
-func privateMemory(pid int) uint64 {
+func privateMemory(pid int) uint64 { return processStatus(pid).RssAnon }
+
+// wholeMemory is all of a process's resident memory in bytes, its program and libraries included.
+func wholeMemory(pid int) uint64 { return processStatus(pid).VmRSS }
+
+// processStatus is empty for a process that has ended.
+func processStatus(pid int) procfs.ProcStatus {
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
-		return 0
+		return procfs.ProcStatus{}
 	}
 	status, _ := proc.NewStatus()
-	return status.RssAnon
+	return status
 }
 
 func processorName() string {
@@ -65,4 +72,19 @@ func processorName() string {
 		}
 	}
 	return "an unknown processor"
+}
+
+// watching runs work, and calls look at intervals meanwhile and once at its end.
+func watching(every time.Duration, look, work func() error) error {
+	ended := make(chan error, 1)
+	go func() { ended <- work() }()
+	var lookErr error
+	for ticks := time.Tick(every); ; {
+		select {
+		case <-ticks:
+			lookErr = cmp.Or(lookErr, look())
+		case err := <-ended:
+			return cmp.Or(err, lookErr, look())
+		}
+	}
 }

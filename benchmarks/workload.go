@@ -47,6 +47,8 @@ func (w workload) tenant(number int) int {
 	return number % w.Tenants
 }
 
+func (w workload) key(number int) string { return "order-" + strconv.Itoa(number%w.Keys) }
+
 func (w workload) priority(number int) int { return number % w.Priorities }
 
 func tenantName(tenant int) string { return fmt.Sprintf("tenant-%06d", tenant) }
@@ -80,7 +82,7 @@ func (w workload) message(number int) *message.Message {
 func (w workload) keyedMessage(number int) *message.Message {
 	msg := w.message(number)
 	if w.Keys > 0 {
-		outbox.SetKey(msg, "order-"+strconv.Itoa(number%w.Keys))
+		outbox.SetKey(msg, w.key(number))
 	}
 	if w.Tenants > 0 {
 		outbox.SetTenant(msg, tenantName(w.tenant(number)))
@@ -93,8 +95,10 @@ func (w workload) keyedMessage(number int) *message.Message {
 
 func numberOfText(text string) (int, error) { return strconv.Atoi(text[:numberDigits]) }
 
-func numberOf(msg *message.Message) (int, error) {
-	return numberOfText(string(msg.Payload[len(payloadPrefix):][:numberDigits]))
+func numberOf(msg *message.Message) (int, error) { return numberOfPayload(msg.Payload) }
+
+func numberOfPayload(payload []byte) (int, error) {
+	return numberOfText(string(payload[len(payloadPrefix):][:numberDigits]))
 }
 
 // batches calls publish with the items for the numbers from up to to, a few megabytes at
