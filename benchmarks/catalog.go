@@ -112,6 +112,7 @@ func catalog(quick bool) []benchCase {
 	p.relaysToKafka()
 	p.strains()
 	p.scheduling()
+	p.soak()
 	return p.cases
 }
 

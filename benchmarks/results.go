@@ -45,6 +45,16 @@ const (
 	claimSize
 	earlyTenants
 	earlyUrgent
+	tableSize
+	indexSize
+	secondRate
+	finalRate
+	secondTail
+	finalTail
+	secondWAL
+	finalWAL
+	secondSize
+	finalSize
 )
 
 func (m metric) String() string {
@@ -61,6 +71,9 @@ func (m metric) String() string {
 		activeProcesses: "Processes that ran any",
 		claimTime:       "Exchange µs", claimBuffers: "Exchange buffers", claimSize: "Messages for each",
 		earlyTenants: "Tenants in the first tenth", earlyUrgent: "Top priority in the first quarter, %",
+		tableSize: "Tables MiB", indexSize: "Indexes MiB",
+		secondRate: "Per second, second period", finalRate: "last", secondTail: "p99 ms, second", finalTail: "last",
+		secondWAL: "WAL bytes, second", finalWAL: "last", secondSize: "MiB on disk, second", finalSize: "last",
 	}[m]
 }
 
