@@ -53,6 +53,7 @@ const (
 	ours           = "outbox"
 	oursWide       = "outbox, Concurrency 2,000"
 	oursSerial     = "outbox, Serial"
+	oursInbox      = "outbox, with the inbox"
 	oursDeadKey    = "outbox, behind a dead key"
 	oursScheduled  = "outbox, scheduled for later"
 	oursReminders  = "outbox, scheduled for later, each with a key"
@@ -121,14 +122,17 @@ const backlog = 200_000
 func (p *plan) emptyHandlers() {
 	plain, keyed, hot := workload{Messages: backlog}, workload{Messages: backlog, Keys: 1000}, workload{Messages: backlog, Keys: 1}
 	p.drain(noKeys, ours, oursSetup, plain, 1)
+	p.drain(noKeys, oursBatched, batchedSetup, plain, 1)
 	p.drain(noKeys, riverTuned, riverTunedSetup, plain, 1)
 	p.drain(noKeys, riverDefault, riverDefaultSetup, workload{Messages: 4000}, 1)
 	p.drain(noKeys, ceiling, ceilingSetup, plain, 1)
 	p.drain(manyKeys, ours, oursSetup, keyed, 1)
+	p.drain(manyKeys, oursBatched, batchedSetup, keyed, 1)
 	p.drain(manyKeys, "outbox, MaxRepeats 1", setup{Outbox: &outboxSystem{MaxRepeats: 1}}, keyed, 1)
 	p.drain(fourProcesses, oursFour, oursSetup, keyed, 4)
 
 	p.drain(hotKey, ours, oursSetup, hot, 1)
+	p.drain(hotKey, oursBatched, batchedSetup, hot, 1)
 	p.drain(hotKey, oursSerial, setup{Outbox: &outboxSystem{Serial: true}}, hot, 1)
 	p.drain(hotKey, "outbox, MaxRepeats 1", setup{Outbox: &outboxSystem{MaxRepeats: 1}}, workload{Messages: 2000, Keys: 1}, 1)
 	// watermill-sql has one order for a whole topic, with or without keys.
@@ -153,7 +157,8 @@ func (p *plan) workingHandlers() {
 
 	writing := workload{Messages: 20_000, WriteRow: true}
 	p.drain(txHandlers, ours, oursSetup, writing, 1)
-	p.drain(txHandlers, "outbox, with the inbox", setup{Outbox: &outboxSystem{Inbox: true}}, writing, 1)
+	p.drain(txHandlers, oursInbox, setup{Outbox: &outboxSystem{Inbox: true}}, writing, 1)
+	p.batchWriters()
 	p.drain(txHandlers, riverTuned, riverTunedSetup, workload{Messages: 10_000, WriteRow: true}, 1)
 	// River's completion in a transaction slows down with the number of running jobs.
 	fewer := *riverTunedSetup.River

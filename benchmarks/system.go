@@ -100,11 +100,13 @@ func (h handler) handleMessage(msg *message.Message) error {
 }
 
 // runRouter runs a Router, with the handlers that add gives it, until ctx ends.
-func runRouter(ctx context.Context, add func(*message.Router)) error {
+func runRouter(ctx context.Context, add func(*message.Router) error) error {
 	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
 	if err != nil {
 		return err
 	}
-	add(router)
+	if err := add(router); err != nil {
+		return err
+	}
 	return router.Run(ctx)
 }

@@ -25,8 +25,9 @@ func (*ceilingSystem) open(ctx context.Context, pool *pgxpool.Pool, w workload) 
 }
 
 func (*ceilingSystem) consume(ctx context.Context, pool *pgxpool.Pool, h handler) error {
-	return runRouter(ctx, func(router *message.Router) {
+	return runRouter(ctx, func(router *message.Router) error {
 		router.AddConsumerHandler(topic, topic, rowStream{pool}, h.handleMessage)
+		return nil
 	})
 }
 

@@ -24,6 +24,7 @@ type outboxSystem struct {
 	MaxRepeats  int
 	Serial      bool
 	Limits      outbox.Limits
+	Batch       *batching `json:",omitempty"`
 	// Inbox adds deduplication to a handler's transaction.
 	Inbox bool
 	// IdleTopics is the number of further subscriptions, to topics that nobody publishes to.
@@ -48,16 +49,24 @@ func (s *outboxSystem) consume(ctx context.Context, pool *pgxpool.Pool, h handle
 	if err != nil {
 		return err
 	}
-	return runRouter(ctx, func(router *message.Router) {
+	return runRouter(ctx, func(router *message.Router) error {
+		if s.Batch != nil {
+			added, err := sub.AddBatchHandler(router, topic, topic, outbox.Batch{Size: s.Batch.Size}, s.Batch.handler(h))
+			if err == nil && h.WriteRow {
+				added.AddMiddleware(transaction)
+			}
+			return err
+		}
 		if h.WriteRow {
 			router.AddConsumerHandler(topic, topic, sub, h.writeRow).AddMiddleware(transaction)
-			return
+			return nil
 		}
 		router.AddConsumerHandler(topic, topic, sub, h.handleMessage)
 		for i := range s.IdleTopics {
 			name := fmt.Sprint("idle-", i)
 			router.AddConsumerHandler(name, name, sub, h.handleMessage)
 		}
+		return nil
 	})
 }
 

@@ -61,7 +61,10 @@ func (s *watermillSystem) consume(ctx context.Context, pool *pgxpool.Pool, h han
 	if err != nil {
 		return err
 	}
-	return runRouter(ctx, func(router *message.Router) { router.AddConsumerHandler(topic, topic, sub, h.handleMessage) })
+	return runRouter(ctx, func(router *message.Router) error {
+		router.AddConsumerHandler(topic, topic, sub, h.handleMessage)
+		return nil
+	})
 }
 
 // watermillQueue publishes with version 4. Both versions have the same table.
