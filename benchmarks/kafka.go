@@ -25,33 +25,41 @@ var (
 			"producer.override.linger.ms=20", "producer.override.batch.size=262144",
 		},
 	}
-	debeziumForLatency = &debeziumSystem{
-		jvm: []string{"-Xmx64m", "-XX:+UseSerialGC"},
-		connector: []string{
-			"max.batch.size=256", "max.queue.size=1024", "poll.interval.ms=1",
-			"producer.override.linger.ms=0", "producer.override.buffer.memory=4194304",
-		},
+	debeziumForLatency = &debeziumSystem{jvm: []string{"-Xms512m", "-Xmx512m", "-XX:+UseParallelGC"}, connector: withoutWaiting}
+	// The optimizing compiler would take more memory than the heap does.
+	debeziumForMemory = &debeziumSystem{
+		jvm:       []string{"-Xmx32m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"},
+		connector: append([]string{"producer.override.buffer.memory=1048576"}, withoutWaiting...),
 	}
+	withoutWaiting = []string{"max.batch.size=256", "max.queue.size=1024", "poll.interval.ms=1", "producer.override.linger.ms=0"}
+)
+
+// The laps that warm a relay up. Debezium's cost for a message falls for some two million of them.
+const (
+	goLaps  = 2
+	jvmLaps = 11
 )
 
 func (p *plan) relaysToKafka() {
 	add := func(work, system string, run measurement) {
 		p.cases = append(p.cases, benchCase{work: work, system: system, run: run, rig: kafkaRig})
 	}
-	const laps = 3
 	keyed, hot := workload{Messages: backlog / p.scale, Keys: 1000}, workload{Messages: backlog / p.scale, Keys: 1}
-	add(keysToKafka, ours, relayedBacklog(&forwarderSystem{}, keyed, laps))
-	add(keysToKafka, debezium, relayedBacklog(debeziumForRate, keyed, laps))
+	add(keysToKafka, ours, relayedBacklog(&forwarderSystem{}, keyed, goLaps))
+	add(keysToKafka, debezium, relayedBacklog(debeziumForRate, keyed, jvmLaps))
 	// It waits for the broker after each message. A smaller backlog only helps it.
-	add(keysToKafka, stockForwarder, relayedBacklog(&forwarderSystem{Stock: stockSource}, workload{Messages: 10_000 / p.scale, Keys: 1000}, 2))
-	add(hotKeyToKafka, ours, relayedBacklog(&forwarderSystem{}, hot, laps))
-	add(hotKeyToKafka, debezium, relayedBacklog(debeziumForRate, hot, laps))
+	fewer := workload{Messages: 10_000 / p.scale, Keys: 1000}
+	add(keysToKafka, stockForwarder, relayedBacklog(&forwarderSystem{Stock: stockSource}, fewer, goLaps))
+	add(hotKeyToKafka, ours, relayedBacklog(&forwarderSystem{}, hot, goLaps))
+	add(hotKeyToKafka, debezium, relayedBacklog(debeziumForRate, hot, jvmLaps))
 
-	steady := func(system relay) measurement {
-		return relayedLatency(system, backlog/p.scale, 20_000/p.scale, time.Millisecond)
+	steady := func(system relay, laps int) measurement {
+		return relayedLatency(system, laps*keyed.Messages, 20_000/p.scale, time.Millisecond)
 	}
-	add(kafkaLatency, ours, steady(&forwarderSystem{}))
-	add(kafkaLatency, debezium, steady(debeziumForLatency))
+	add(kafkaLatency, ours, steady(&forwarderSystem{}, 1))
+	add(kafkaLatency, debezium, steady(debeziumForLatency, jvmLaps))
+	// The quick compiler is done within a lap.
+	add(kafkaLatency, debezium+", least memory", steady(debeziumForMemory, 1))
 }
 
 // kafkaTargets sets the outbox against Debezium's best configuration for each figure.

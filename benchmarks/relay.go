@@ -114,10 +114,10 @@ func (r *relaying) cpuSince(before sample, messages int) (sample, error) {
 	return used, err
 }
 
-// relayedBacklog measures the last of some laps of w.Messages each, from its first record at the
-// broker to its last. The earlier ones warm the relay up.
-func relayedBacklog(system relay, w workload, laps int) measurement {
-	all := w
+// relayedBacklog measures a lap of w.Messages, from its first record at the broker to its last.
+// Some like it come first, to warm the relay up.
+func relayedBacklog(system relay, w workload, warmLaps int) measurement {
+	all, laps := w, warmLaps+1
 	all.Messages *= laps
 	return func(ctx context.Context, t *trial) (result sample, _ error) {
 		list, err := t.withRelay(ctx, system, all, func(r *relaying) (err error) {
