@@ -26,15 +26,16 @@ var (
 		},
 	}
 	debeziumForLatency = &debeziumSystem{jvm: []string{"-Xms512m", "-Xmx512m", "-XX:+UseParallelGC"}, connector: withoutWaiting}
-	// The optimizing compiler would take more memory than the heap does.
+	// It runs out of a heap of 16 MiB. The optimizing compiler would take more memory than the heap does.
 	debeziumForMemory = &debeziumSystem{
-		jvm:       []string{"-Xmx32m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"},
+		jvm:       []string{"-Xmx24m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"},
 		connector: append([]string{"producer.override.buffer.memory=1048576"}, withoutWaiting...),
 	}
-	withoutWaiting = []string{"max.batch.size=256", "max.queue.size=1024", "poll.interval.ms=1", "producer.override.linger.ms=0"}
+	// A batch that is not full waits out the poll interval.
+	withoutWaiting = []string{"max.batch.size=1", "max.queue.size=1024", "poll.interval.ms=1", "producer.override.linger.ms=0"}
 )
 
-// The laps that warm a relay up. Debezium's cost for a message falls for some two million of them.
+// The laps that warm a relay up. Debezium's cost for a message falls until it has relayed some two million.
 const (
 	goLaps  = 2
 	jvmLaps = 11
