@@ -97,8 +97,12 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		startMicroseconds    int64
 		messages             *string
 	)
+	settings := ""
+	if x.Patient {
+		settings = patienceQuery
+	}
 	acks, ackRuns := splitRuns(x.Acks)
-	err = s.readCommittedWith(ctx, pool, x.Patient, exchangeQuery, []any{
+	err = s.readCommittedWith(ctx, pool, settings, exchangeQuery, []any{
 		sub.ID, sub.Serial, sub.DeadBlocks,
 		x.Lease, x.Claim, x.Known, Microseconds(x.LeaseTime), x.Notify,
 		x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Admit, x.Hungry,

@@ -13,6 +13,21 @@ import (
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
+// The query is no function, which would store its rows before it returns any, and take longer.
+// Consecutive ids come in runs, as pairs of the first and the last. A run costs one descent of the
+// index, where a list costs one for each id.
+const (
+	fetchColumns = `select id, topic, key, uuid, metadata, payload, coalesce(max_attempts, 0), published_at, @schema@.waited_us(due_at, published_at), `
+	fetchFrom    = ` from (
+		select * from @schema@.messages where id = any ($1::bigint[])
+		union all
+		select m.* from generate_series(1, cardinality($2::bigint[]), 2) i
+		cross join lateral (select * from @schema@.messages where id between ($2::bigint[])[i] and ($2::bigint[])[i + 1] offset 0) m) m`
+	// A plan made while the log was tiny would otherwise scan it.
+	fetchSettings = patienceQuery + `, set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true),
+		set_config('plan_cache_mode', 'force_generic_plan', true), set_config('max_parallel_workers_per_gather', '0', true)`
+)
+
 // Fetch fills in the messages that an exchange has leased. It comes after that has committed, so
 // a worker that freezes while it reads holds no lock, and a snapshot not for long.
 func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription, claimed []wire.Claimed) error {
@@ -36,16 +51,12 @@ func (s *Store) Fetch(ctx context.Context, pool *pgxpool.Pool, sub *Subscription
 			})
 		return err
 	}
-	const (
-		columns = `select id, topic, key, uuid, metadata, payload, max_attempts, published_at, waited_us, `
-		from    = ` from @schema@.read_messages($1::bigint[], $2::bigint[])`
-	)
-	query, args := columns+`false`+from, []any{singles, runs}
+	query, args := fetchColumns+`false`+fetchFrom, []any{singles, runs}
 	if sub.IsQueue() {
 		// A job that was withdrawn while the exchange leased it may already have been reported so.
-		query, args = columns+`id in (select unnest(@schema@.jobs_to_stop($3::bigint[], true)))`+from, append(args, ids)
+		query, args = fetchColumns+`id in (select unnest(@schema@.jobs_to_stop($3::bigint[], true)))`+fetchFrom, append(args, ids)
 	}
-	err := s.readCommittedWith(ctx, pool, true, query, args, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
+	err := s.readCommittedWith(ctx, pool, fetchSettings, query, args, func(statement *pgx.QueuedQuery) { statement.Query(scan) })
 	if err != nil {
 		return fmt.Errorf("read leased messages: %w", err)
 	}

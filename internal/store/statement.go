@@ -13,14 +13,14 @@ import (
 // ReadCommitted runs one statement in a transaction of its own at READ COMMITTED,
 // whatever the database's default, in one round trip. It scans the row into dest.
 func (s *Store) ReadCommitted(ctx context.Context, pool *pgxpool.Pool, query string, args []any, dest ...any) error {
-	return s.readCommittedWith(ctx, pool, false, query, args, scanInto(dest))
+	return s.readCommittedWith(ctx, pool, "", query, args, scanInto(dest))
 }
 
 // Patiently is ReadCommitted with the deadline of ctx, or none, in the place of the server's
 // statement_timeout. It is for a step that cannot be made smaller, and would otherwise fail
 // for ever. It also sets PlainFormats.
 func (s *Store) Patiently(ctx context.Context, pool *pgxpool.Pool, query string, args []any, dest ...any) error {
-	return s.readCommittedWith(ctx, pool, true, query, args, scanInto(dest))
+	return s.readCommittedWith(ctx, pool, patienceQuery, query, args, scanInto(dest))
 }
 
 func scanInto(dest []any) func(*pgx.QueuedQuery) {
@@ -48,14 +48,15 @@ func timeoutOf(ctx context.Context) string {
 
 // readCommittedWith lets read say what becomes of the statement's result. Even a mere
 // read of the log must come here: a serializable one would make publishers fail.
+// settings is "", or begins as patienceQuery does.
 func (s *Store) readCommittedWith(
-	ctx context.Context, pool *pgxpool.Pool, patient bool, query string, args []any, read func(*pgx.QueuedQuery),
+	ctx context.Context, pool *pgxpool.Pool, settings, query string, args []any, read func(*pgx.QueuedQuery),
 ) error {
 	return s.Explain(Writing(ctx, Pgx(pool), func() error {
 		var batch pgx.Batch
 		batch.Queue("begin isolation level read committed")
-		if patient {
-			batch.Queue(patienceQuery, timeoutOf(ctx))
+		if settings != "" {
+			batch.Queue(settings, timeoutOf(ctx))
 		}
 		read(batch.Queue(s.sql(query), args...))
 		batch.Queue("commit")

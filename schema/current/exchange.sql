@@ -18,7 +18,7 @@ create function @schema@.exchange(
     -- See the type request.
     p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer,
     p_hungry boolean,    -- whether its handlers are quick, and had to wait for its last exchange
-    p_acks bigint[], p_ack_runs bigint[], -- as for read_messages
+    p_acks bigint[], p_ack_runs bigint[], -- consecutive ids come in runs, as pairs of the first and the last
     p_given_back bigint[], p_failures jsonb,
     p_holding boolean,   -- whether the worker holds anything besides these
     p_lanes text[],      -- the lanes in which it does
@@ -35,7 +35,7 @@ create function @schema@.exchange(
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
     out bytes bigint,    -- of all of them
-    out messages text,   -- what read_messages would give, as JSON, if that is little
+    out messages text,   -- those of ids, as JSON, if they are few and small
     out stalled bigint[],
     out more boolean,    -- the log has more to admit
     out contended boolean, -- most of what was admitted had to queue behind held lanes

@@ -53,7 +53,7 @@ end $$;
 
 -- finish ends those of the deliveries that p_lease holds, which have succeeded, or with NULL, that
 -- nobody holds, which are discarded. A withdrawn job ends as its request says instead. p_runs is as
--- for read_messages. The caller must promote() the lanes that this frees.
+-- an exchange's p_ack_runs. The caller must promote() the lanes that this frees.
 create function @schema@.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] default '{}') returns void
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$

@@ -60,15 +60,20 @@ declare
     v_due_at timestamptz;
     v_id     bigint;
     v_lined  @schema@.arrival[];
+    v_heads  bigint[];
 begin
+    v_heads := array(
+        select head.message_id
+        from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
+        cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
+        where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0));
+    if v_heads = '{}' then
+        return;
+    end if;
     with promoted as (
         update @schema@.deliveries
         set state = 'due', rank = case when suspicion < 2 then @schema@.rank_of(priority, due_at, v_now) end
-        where subscription_id = p_subscription and message_id = any (array(
-            select head.message_id
-            from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
-            cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
-            where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0)))
+        where subscription_id = p_subscription and message_id = any (v_heads)
         returning due_at, message_id, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
     )
     select min(due_at) filter (where rank is null), min(message_id), array_agg(offer) filter (where rank is not null)

@@ -93,3 +93,24 @@ language plpgsql as $$
 begin
     perform @schema@.commit_deliveries(p_subscription, array[p_message], p_lease, p_claim);
 end $$;
+
+create function @schema@.read_messages(p_ids bigint[], p_runs bigint[])
+returns table (
+    id bigint, topic text, key text, uuid text, metadata jsonb, payload bytea,
+    max_attempts integer, published_at timestamptz, waited_us bigint
+)
+language plpgsql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set max_parallel_workers_per_gather = 0 as $$
+begin
+    return query
+    select m.id, m.topic, m.key, m.uuid, m.metadata, m.payload, coalesce(m.max_attempts, 0), m.published_at,
+           (date_part('epoch', statement_timestamp() - greatest(m.due_at, m.published_at)) * 1e6)::bigint
+    from (
+        select * from @schema@.messages m where m.id = any (p_ids)
+        union all
+        select m.*
+        from generate_series(1, cardinality(p_runs), 2) i
+        cross join lateral (select * from @schema@.messages m where m.id between p_runs[i] and p_runs[i + 1] offset 0) m
+    ) m;
+end $$;

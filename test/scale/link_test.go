@@ -41,7 +41,7 @@ func TestLargeMessagesCrossASlowLink(t *testing.T) {
 	t.Parallel()
 	atSizes(t, []int{4, 40}, func(t *testing.T, r *rig, size int) {
 		overASlowLink(r, size)
-		read := testdb.Value[int](r.DB, `select sum(rows) from pg_stat_statements where query ~ '"outbox".read_messages'`)
+		read := testdb.Value[int](r.DB, `select sum(rows) from pg_stat_statements where query ~ '^select id, topic, key, uuid, metadata, payload'`)
 		assert.Equal(t, size, read, "each is read once")
 	})
 }

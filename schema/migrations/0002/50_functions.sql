@@ -2741,15 +2741,20 @@ declare
     v_due_at timestamptz;
     v_id     bigint;
     v_lined  @schema@.arrival[];
+    v_heads  bigint[];
 begin
+    v_heads := array(
+        select head.message_id
+        from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
+        cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
+        where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0));
+    if v_heads = '{}' then
+        return;
+    end if;
     with promoted as (
         update @schema@.deliveries
         set state = 'due', rank = case when suspicion < 2 then @schema@.rank_of(priority, due_at, v_now) end
-        where subscription_id = p_subscription and message_id = any (array(
-            select head.message_id
-            from (select unnest(p_lanes) except select unnest(p_held)) freed (lane)
-            cross join lateral @schema@.parked_head(p_subscription, freed.lane) head
-            where head.state = 'waiting' and not exists (select from @schema@.holds_in(p_subscription, head.lane) offset 0)))
+        where subscription_id = p_subscription and message_id = any (v_heads)
         returning due_at, message_id, rank, case when rank is not null then @schema@.offer_of(deliveries) end as offer
     )
     select min(due_at) filter (where rank is null), min(message_id), array_agg(offer) filter (where rank is not null)
@@ -3022,29 +3027,6 @@ begin
     moved.last_id := v_fresh.upto;
     progress := v_late.found > 0 or moved.last_id > s.last_id;
     more := moved.last_id < p_high;
-end $$;
-
-CREATE OR REPLACE FUNCTION @schema@.read_messages(p_ids bigint[], p_runs bigint[])
- RETURNS TABLE(id bigint, topic text, key text, uuid text, metadata jsonb, payload bytea, max_attempts integer, published_at timestamp with time zone, waited_us bigint)
- LANGUAGE plpgsql
- STABLE
- SET enable_seqscan TO 'off'
- SET enable_bitmapscan TO 'off'
- SET jit TO 'off'
- SET plan_cache_mode TO 'force_generic_plan'
- SET max_parallel_workers_per_gather TO '0'
-AS $$
-begin
-    return query
-    select m.id, m.topic, m.key, m.uuid, m.metadata, m.payload, coalesce(m.max_attempts, 0), m.published_at,
-           @schema@.waited_us(m.due_at, m.published_at)
-    from (
-        select * from @schema@.messages m where m.id = any (p_ids)
-        union all
-        select m.*
-        from generate_series(1, cardinality(p_runs), 2) i
-        cross join lateral (select * from @schema@.messages m where m.id between p_runs[i] and p_runs[i + 1] offset 0) m
-    ) m;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.readers(p_subscriptions integer[], p_topics text[])
