@@ -72,7 +72,7 @@ A configuration looks like this, with ${NAME} taken from the environment:
 	flags.StringVarP(&o.config, "config", "c", "outbox.yaml", "configuration `file`")
 	flags.BoolVar(&o.check, "check", false, "validate the configuration and exit, contacting nothing")
 	flags.BoolVar(&o.burst, "burst", false, "forward what is due now, then exit")
-	flags.IntVar(&o.concurrency, "concurrency", 32, "most messages in flight to each destination")
+	flags.IntVar(&o.concurrency, "concurrency", 32, "most sends in progress to each destination")
 	flags.BoolVar(&o.noNotify, "no-notify", false, "poll only, without LISTEN, as behind a pooler in transaction mode")
 	flags.DurationVar(&o.pollInterval, "poll-interval", time.Second, "longest wait between looks at the database")
 	flags.DurationVar(&o.lease, "lease", 30*time.Second, "how long the messages of a forwarder that has died stay out of reach")
