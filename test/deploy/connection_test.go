@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
@@ -119,6 +120,7 @@ func TestTwoInstallations(t *testing.T) {
 func TestUpgradeOfALargeLogThroughPgBouncer(t *testing.T) {
 	t.Parallel()
 	db := testdb.Empty(t).MigrateTo(1).Fill(testdb.LargeLog)
-	require.NoError(t, schema.Migrate(t.Context(), pooled(t, db, "exec"), schema.Config{}))
+	logger := watermill.NewStdLoggerWithOut(t.Output(), false, false) // says why, if it leaves the indexes
+	require.NoError(t, schema.Migrate(t.Context(), pooled(t, db, "exec"), schema.Config{Logger: logger}))
 	assert.Equal(t, testdb.New(t).Catalog(), db.Catalog())
 }

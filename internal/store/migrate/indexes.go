@@ -12,7 +12,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-const watchEvery = 250 * time.Millisecond
+const (
+	watchEvery  = 250 * time.Millisecond
+	lookTimeout = 5 * time.Second
+)
 
 var (
 	errImpatient = errors.New("gave up")
@@ -119,7 +122,10 @@ func (u Upgrade) makeChange(ctx context.Context, pool *pgxpool.Pool, statement, 
 // watch follows a change until ctx ends, or the patience runs out.
 func (u Upgrade) watch(ctx context.Context, pool *pgxpool.Pool, progress *tracker) error {
 	for pause(ctx) {
-		state, waiting := u.observe(ctx, pool)
+		// A look is not broken off. Behind a pooler, its cancel request could reach the next change instead.
+		look, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookTimeout)
+		state, waiting := u.observe(look, pool)
+		cancel()
 		if err := progress.note(time.Now(), state, waiting); err != nil {
 			return err
 		}
