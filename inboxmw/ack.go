@@ -49,6 +49,6 @@ func (r *run) alreadyCommitted() bool {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), cleanupTimeout)
 	defer cancel()
-	committed, _ := r.fenced.Source.Store.DeliveriesCommitted(ctx, r.middleware.database.home.Conn, r.fenced.Fence, r.fenced.IDs())
+	committed, _ := r.fenced.Source.Store.DeliveriesCommitted(ctx, r.middleware.database.home.Conn, r.fenced.Fence, r.fenced.BatchIDs())
 	return committed
 }

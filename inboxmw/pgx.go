@@ -84,7 +84,7 @@ func (t *pgxTx) commit(ctx context.Context, d *handling.Delivery) error {
 	case t.conn.PgConn().IsBusy():
 		return errors.New("the handler left the rows or batch results of a query open")
 	case d != nil:
-		return d.Source.Store.FenceAndCommit(ctx, t.conn, d.Fence, d.IDs())
+		return d.Source.Store.FenceAndCommit(ctx, t.conn, d.Fence, d.BatchIDs())
 	}
 	_, err := t.conn.Exec(ctx, "commit")
 	return err

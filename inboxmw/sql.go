@@ -45,7 +45,7 @@ func (t *sqlTx) handle() handling.Tx { return handling.Tx{SQL: t.tx} }
 func (t *sqlTx) commit(ctx context.Context, d *handling.Delivery) (err error) {
 	defer context.AfterFunc(ctx, t.cancel)()
 	if d != nil {
-		err = d.Source.Store.CommitDeliveries(ctx, store.SQL(t.tx), d.Fence, d.IDs())
+		err = d.Source.Store.CommitDeliveries(ctx, store.SQL(t.tx), d.Fence, d.BatchIDs())
 	}
 	if err == nil {
 		err = t.tx.Commit()

@@ -93,10 +93,10 @@ func (d *Delivery) Unpack() error {
 	return nil
 }
 
-// IDs lists the messages whose acks the delivery's transaction commits.
-func (d *Delivery) IDs() []int64 {
+// BatchIDs lists the messages whose acks a carrier's transaction commits. It is nil for any other delivery.
+func (d *Delivery) BatchIDs() []int64 {
 	if d.Batch == nil {
-		return []int64{d.Fence.Message}
+		return nil
 	}
 	members := d.Batch.Members()
 	ids := make([]int64, len(members))

@@ -14,14 +14,20 @@ type Fence struct {
 	Claim        int64
 }
 
-const commitQuery = `select @schema@.commit_deliveries($1::integer, $2::bigint[], $3::bigint, $4::bigint)`
-
-// CommitDeliveries is the last statement of a handler's transaction. It marks the deliveries of some
-// messages as done, or fails with an error for which IsLeaseLost or IsJobCancelled is true. The
-// fence is that of the one claimed last.
-func (s *Store) CommitDeliveries(ctx context.Context, conn Conn, f Fence, ids []int64) error {
-	_, err := conn.Exec(ctx, s.sql(commitQuery), f.Subscription, ids, f.Lease, f.Claim)
+// CommitDeliveries is the last statement of a handler's transaction. It marks the fence's delivery
+// as done, or fails with an error for which IsLeaseLost or IsJobCancelled is true. Given a batch, it
+// marks those messages, and the fence is that of the one claimed last.
+func (s *Store) CommitDeliveries(ctx context.Context, conn Conn, f Fence, batch []int64) error {
+	query, args := s.commitStatement(f, batch)
+	_, err := conn.Exec(ctx, query, args...)
 	return err
+}
+
+func (s *Store) commitStatement(f Fence, batch []int64) (query string, args []any) {
+	if batch == nil {
+		return s.sql(`select @schema@.commit_delivery($1::integer, $2::bigint, $3::bigint, $4::bigint)`), []any{f.Subscription, f.Message, f.Lease, f.Claim}
+	}
+	return s.sql(`select @schema@.commit_deliveries($1::integer, $2::bigint[], $3::bigint, $4::bigint)`), []any{f.Subscription, batch, f.Lease, f.Claim}
 }
 
 // IsLeaseLost reports whether CommitDeliveries found the claim superseded.

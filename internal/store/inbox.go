@@ -86,15 +86,19 @@ func (s *Store) BeginAndOpen(ctx context.Context, conn *pgx.Conn, o Opening) (tx
 // freeze between them. If the fence fails, the transaction is left open and aborted.
 func (s *Store) FenceAndCommit(ctx context.Context, conn *pgx.Conn, f Fence, ids []int64) error {
 	var batch pgx.Batch
-	batch.Queue(s.sql(commitQuery), f.Subscription, ids, f.Lease, f.Claim)
+	query, args := s.commitStatement(f, ids)
+	batch.Queue(query, args...)
 	batch.Queue("commit")
 	return conn.SendBatch(ctx, &batch).Close()
 }
 
-// DeliveriesCommitted reports whether handlers' transactions have committed all these under the fence.
+// DeliveriesCommitted reports whether handlers' transactions have done all that CommitDeliveries would.
 func (s *Store) DeliveriesCommitted(ctx context.Context, conn Conn, f Fence, ids []int64) (bool, error) {
 	const query = `select count(*) = cardinality($2::bigint[]) from @schema@.deliveries
 		where subscription_id = $1::integer and message_id = any ($2::bigint[]) and lease_id = $3::bigint and claim <= $4::bigint and committed`
+	if ids == nil {
+		ids = []int64{f.Message}
+	}
 	var committed bool
 	err := conn.QueryRow(ctx, s.sql(query), f.Subscription, ids, f.Lease, f.Claim).Scan(&committed)
 	return committed, err

@@ -99,8 +99,8 @@ func TestATakeoverInTwoStepsBlamesNoOneMessage(t *testing.T) {
 	b := newSharedBacklog(t, 1000)
 	first := b.take(1).Claimed[0]
 	committing := b.db.Begin()
-	fence := store.Fence{Subscription: b.sub.ID, Lease: 1, Claim: 1}
-	require.NoError(t, b.store.CommitDeliveries(t.Context(), store.Pgx(committing), fence, []int64{first.ID}))
+	fence := store.Fence{Subscription: b.sub.ID, Message: first.ID, Lease: 1, Claim: 1}
+	require.NoError(t, b.store.CommitDeliveries(t.Context(), store.Pgx(committing), fence, nil))
 
 	const expire = "update outbox.leases set expires_at = now() where id = 1"
 	b.db.Exec(expire)

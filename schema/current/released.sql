@@ -88,12 +88,6 @@ begin
     return (select uuid from @schema@.job_standing(p_message) where state <> 'dead' and not stopping);
 end $$;
 
-create function @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint) returns void
-language plpgsql as $$
-begin
-    perform @schema@.commit_deliveries(p_subscription, array[p_message], p_lease, p_claim);
-end $$;
-
 create function @schema@.read_messages(p_ids bigint[], p_runs bigint[])
 returns table (
     id bigint, topic text, key text, uuid text, metadata jsonb, payload bytea,

@@ -114,10 +114,32 @@ begin
         where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
 end $$;
 
--- commit_deliveries is the last statement of a handler's transaction. It fails unless the lease
--- has held every row since p_claim at the latest, and its row locks make a takeover skip them
--- until the transaction ends. The lanes stay with the lease, so this needs no
+-- commit_delivery is the last statement of a handler's transaction. It fails unless
+-- the claim still holds the row, and its row lock makes a takeover skip the row
+-- until the transaction ends. The lane stays with the lease, so this needs no
 -- subscription lock. It also fails for a job that another transaction has cancelled.
+create function @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint) returns void
+language plpgsql set enable_seqscan = off as $$
+declare
+    v_cancelled boolean;
+begin
+    update @schema@.deliveries set committed = true
+    where message_id = p_message and subscription_id = p_subscription
+      and lease_id = p_lease and claim = p_claim and not committed
+    returning cancelled or exists (
+        select from @schema@.cancels c
+        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+          and (select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription))
+    into v_cancelled;
+    if not found then
+        raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
+    elsif v_cancelled then
+        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
+    end if;
+end $$;
+
+-- commit_deliveries is commit_delivery for a batch, whose last claim is p_claim: what has been
+-- leased again since has a later one. For one message it would cost a fifth of a small transaction more.
 create function @schema@.commit_deliveries(p_subscription integer, p_messages bigint[], p_lease bigint, p_claim bigint) returns void
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare

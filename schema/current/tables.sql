@@ -46,7 +46,7 @@ create index messages_marked on @schema@.messages (topic, id) where metadata ?| 
 
 -- A consumer group's interest in a topic or pattern, and its cursor in the log.
 -- Every write to a subscription's deliveries and leases holds this row's lock,
--- except for a worker's own marks on a delivery that it runs (see commit_deliveries and
+-- except for a worker's own marks on a delivery that it runs (see commit_delivery and
 -- mark_runs), and a renewal (see renew).
 create table @schema@.subscriptions (
     id             integer generated always as identity (cycle) primary key, -- temporary ones use many

@@ -93,7 +93,7 @@ type mutation struct {
 var mutations = []mutation{
 	{
 		name: "fence",
-		text: "and lease_id = p_lease and claim <= p_claim and not committed", broken: "",
+		text: "and lease_id = p_lease and claim = p_claim and not committed", broken: "",
 		caughtAs: []Anomaly{Unfenced, NotOnce},
 		provoke:  (*rig).expireLeases,
 	},

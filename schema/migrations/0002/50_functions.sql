@@ -554,9 +554,24 @@ end $$;
 CREATE OR REPLACE FUNCTION @schema@.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint)
  RETURNS void
  LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
 AS $$
+declare
+    v_cancelled boolean;
 begin
-    perform @schema@.commit_deliveries(p_subscription, array[p_message], p_lease, p_claim);
+    update @schema@.deliveries set committed = true
+    where message_id = p_message and subscription_id = p_subscription
+      and lease_id = p_lease and claim = p_claim and not committed
+    returning cancelled or exists (
+        select from @schema@.cancels c
+        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+          and (select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription))
+    into v_cancelled;
+    if not found then
+        raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
+    elsif v_cancelled then
+        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
+    end if;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.debounce_key(p_job text, p_key text)

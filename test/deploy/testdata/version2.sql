@@ -920,9 +920,24 @@ end $$;
 
 CREATE FUNCTION outbox.commit_delivery(p_subscription integer, p_message bigint, p_lease bigint, p_claim bigint) RETURNS void
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
+declare
+    v_cancelled boolean;
 begin
-    perform "outbox".commit_deliveries(p_subscription, array[p_message], p_lease, p_claim);
+    update "outbox".deliveries set committed = true
+    where message_id = p_message and subscription_id = p_subscription
+      and lease_id = p_lease and claim = p_claim and not committed
+    returning cancelled or exists (
+        select from "outbox".cancels c
+        where c.message_id = p_message and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()
+          and (select "outbox".is_queue(s) from "outbox".subscriptions s where s.id = p_subscription))
+    into v_cancelled;
+    if not found then
+        raise exception 'the lease on message % was lost', p_message using errcode = 'OB004';
+    elsif v_cancelled then
+        raise exception 'job % was cancelled', p_message using errcode = 'OB006';
+    end if;
 end $$;
 
 
@@ -5879,38 +5894,38 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 07:06:10.324316+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 07:06:10.330469+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 08:16:07.873909+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 08:16:07.878326+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 07:06:10.403192+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 07:06:10.403341+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 07:06:10.5789+00', 7477856232740847065, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 07:06:10.578306+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 07:06:10.578938+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 07:06:10.57897+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 07:06:10.578992+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 08:06:10.579461+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 07:06:10.579505+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 08:06:10.579517+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 08:16:07.924755+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 08:16:07.924845+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 08:16:08.060824+00', 6211835433280510189, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 08:16:08.060411+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 08:16:08.060867+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 08:16:08.060887+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 08:16:08.060904+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 09:16:08.061271+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 08:16:08.061322+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 09:16:08.061331+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (28, 17, '8990-01-01 00:00:00+00', NULL, NULL, 5, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 07:06:10.578958+00', 7477856232740847065, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 07:06:10.726899+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 07:06:10.726902+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 08:06:10.727186+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 07:06:10.727187+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 08:16:08.060878+00', 6211835433280510189, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 08:16:08.174926+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 08:16:08.174927+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 09:16:08.175131+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 08:16:08.175132+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 07:06:10.231163+00', 'failed', 1, 'vm:27087', 'a first attempt fails');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 07:06:10.285405+00', 'succeeded', 2, 'vm:27087', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 07:06:10.726902+00', 'failed', 1, 'vm:27087', 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 07:06:10.727187+00', 'failed', 1, 'vm:27087', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 08:16:07.794894+00', 'failed', 1, 'vm:25536', 'a first attempt fails');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 08:16:07.823873+00', 'succeeded', 2, 'vm:25536', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 08:16:08.174927+00', 'failed', 1, 'vm:25536', 'the card was declined');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 08:16:08.175132+00', 'failed', 1, 'vm:25536', 'the bank is closed');
 
 
 --
@@ -5923,19 +5938,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 07:06:10.682662+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 07:06:10.68336+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 07:06:10.740109+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 07:06:10.742951+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 07:06:10.743851+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 07:06:10.744763+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.138235+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.139873+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.186444+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.187378+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.188183+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.188812+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 7477856232740847065, 8, '2016-12-30 08:06:10.759028+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:27087');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 6211835433280510189, 7, '2016-12-30 09:16:08.190714+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:25536');
 
 
 --
@@ -5948,85 +5963,85 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 07:06:10.159301+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 07:06:10.317039+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 07:06:10.328919+00', '2016-12-30 07:06:10.328509+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 07:06:10.330592+00', '2016-12-30 07:06:10.330558+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2016-12-30 07:06:10.403192+00', NULL, NULL, '$job/tenants/note', '', 'fda57f47-4fda-4a69-a26a-3afa32e5bc67', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-30 07:06:10.403341+00', NULL, NULL, '$job/tenants/note', '', '058842b0-71ad-4b4f-9503-0a02cc77d7e2', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2016-12-30 07:06:10.403366+00', NULL, NULL, '$job/tenants/note', '', 'f64ea234-c35e-48e1-bf97-a1ab99f7f433', '{"_outbox_tenant": "other"}', '\x226f7468657222');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2016-12-30 07:06:10.499233+00', NULL, NULL, '$job/default/note', '', '5fec6e15-f0d1-41aa-9892-1a339d8a94f8', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2016-12-30 07:06:10.559486+00', NULL, NULL, '$job/default/note', '', 'b5958f15-c2c2-4540-acef-4e1a22da3099', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2016-12-30 07:06:10.570042+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2016-12-30 07:06:10.577525+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2016-12-30 07:06:10.577587+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2016-12-30 07:06:10.577602+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2016-12-30 07:06:10.577613+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2016-12-30 07:06:10.577624+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2016-12-30 07:06:10.578252+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2016-12-30 07:06:10.578306+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2016-12-30 07:06:10.5789+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2016-12-30 07:06:10.578938+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2016-12-30 07:06:10.578958+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2016-12-30 07:06:10.57897+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2016-12-30 07:06:10.578982+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2016-12-30 07:06:10.578992+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2016-12-30 07:06:10.579469+00', '2016-12-30 08:06:10.579461+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2016-12-30 07:06:10.579505+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2016-12-30 07:06:10.579518+00', '2016-12-30 08:06:10.579517+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2016-12-30 07:06:10.579538+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '790', '2016-12-30 07:06:10.783457+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '790', '2016-12-30 07:06:10.783526+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '790', '2016-12-30 07:06:10.783541+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '790', '2016-12-30 07:06:10.783553+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 08:16:07.73483+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 08:16:07.868951+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 08:16:07.87708+00', '2016-12-30 08:16:07.876835+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 08:16:07.878433+00', '2016-12-30 08:16:07.878406+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2016-12-30 08:16:07.924755+00', NULL, NULL, '$job/tenants/note', '', 'acc127d1-6f43-42c5-a5a0-414555014ba9', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-30 08:16:07.924845+00', NULL, NULL, '$job/tenants/note', '', '2e7cc30c-4c07-4ea7-b882-f989fee3257b', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2016-12-30 08:16:07.924856+00', NULL, NULL, '$job/tenants/note', '', 'f30f6ee8-f429-4aae-b10c-64e1e900e10d', '{"_outbox_tenant": "other"}', '\x226f7468657222');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2016-12-30 08:16:08.009426+00', NULL, NULL, '$job/default/note', '', 'b1751b3f-92cf-4348-a827-542147d738cf', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2016-12-30 08:16:08.048417+00', NULL, NULL, '$job/default/note', '', '4cf8eb64-9373-4e4c-b361-d003440aba2d', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2016-12-30 08:16:08.055471+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2016-12-30 08:16:08.059855+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2016-12-30 08:16:08.059903+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2016-12-30 08:16:08.059914+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2016-12-30 08:16:08.059923+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2016-12-30 08:16:08.059931+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2016-12-30 08:16:08.06038+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2016-12-30 08:16:08.060411+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2016-12-30 08:16:08.060824+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2016-12-30 08:16:08.060867+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2016-12-30 08:16:08.060878+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2016-12-30 08:16:08.060887+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2016-12-30 08:16:08.060896+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2016-12-30 08:16:08.060904+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2016-12-30 08:16:08.061284+00', '2016-12-30 09:16:08.061271+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2016-12-30 08:16:08.061322+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2016-12-30 08:16:08.061332+00', '2016-12-30 09:16:08.061331+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2016-12-30 08:16:08.061346+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '789', '2016-12-30 08:16:08.210239+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '789', '2016-12-30 08:16:08.210286+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '789', '2016-12-30 08:16:08.210295+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '789', '2016-12-30 08:16:08.210303+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 07:06:09.987534+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 07:06:10.032657+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 08:16:07.605226+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 08:16:07.63628+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 07:06:10.507202+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 08:16:08.014789+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 07:06:10.252787+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 07:06:10.256197+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 08:16:07.811432+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 08:16:07.815018+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7724989894471498205, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7725007923020706766, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 07:06:10.51027+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2016-12-30 07:06:10.532807+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 07:06:10.169206+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 07:06:10.205218+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 07:06:10.332527+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-30 07:06:10.435644+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 07:06:10.399967+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 07:06:10.561753+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2016-12-30 07:06:10.561754+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 07:06:10.595026+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2016-12-30 07:06:10.630845+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 08:16:08.016861+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:08.030811+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 08:16:07.742471+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:07.773715+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 08:16:07.880078+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:07.947411+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 08:16:07.92246+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 08:16:08.049943+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:08.049943+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 08:16:08.072351+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:08.097518+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
 
 
 --
 -- Data for Name: tenants; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2016-12-30 07:06:10.403341+00\",6)","(0,\"2016-12-30 07:06:10.403192+00\",5)"}', NULL);
+INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2016-12-30 08:16:07.924845+00\",6)","(0,\"2016-12-30 08:16:07.924755+00\",5)"}', NULL);
 
 
 --
