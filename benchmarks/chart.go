@@ -15,10 +15,10 @@ func chart(r results) []byte {
 		width, left, longest = 720, 130, 500
 		row, heading         = 22, 34
 	)
-	systems := []struct{ name, color string }{{ours, "#2563eb"}, {"River", "#94a3b8"}, {watermillSQL, "#cbd5e1"}}
+	systems := []struct{ name, color string }{{ours, "#2563eb"}, {"River", "#94a3b8"}, {watermillSQL, "#cbd5e1"}, {debezium, "#64748b"}}
 	var body bytes.Buffer
 	y := 8
-	for _, work := range []string{noKeys, manyKeys, hotKey, slowHandlers, txHandlers, publishes} {
+	for _, work := range []string{noKeys, manyKeys, hotKey, slowHandlers, txHandlers, publishes, keysToKafka, hotKeyToKafka} {
 		rates, scale := make([]float64, len(systems)), 0.0
 		for i, system := range systems {
 			rates[i] = slices.Max(r.medians(work, system.name, rate))
@@ -45,7 +45,7 @@ func chart(r results) []byte {
 		}
 	}
 	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="system-ui, sans-serif" font-size="13" fill="#0f172a">
-<title>Throughput of the outbox, River and watermill-sql</title>
+<title>Throughput of the outbox, River, watermill-sql and Debezium</title>
 <rect width="100%%" height="100%%" rx="6" fill="#fff"/>
 %s</svg>
 `, width, y+12, body.Bytes())

@@ -82,27 +82,28 @@ func run(o options) error {
 
 	// Each round runs every case once, so that a slow spell of the machine hits all systems.
 	results := results{}
-	for round := range o.runs {
+	for round := 0; round < o.runs && err == nil; round++ {
 		due := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.lasts > 0 && round < o.runs-1 })
-		samples, err := lab.round(ctx, due, fmt.Sprintf("%d/%d", round+1, o.runs))
-		if err != nil {
-			return err
-		}
+		var samples []sample
+		samples, err = lab.round(ctx, due, fmt.Sprintf("%d/%d", round+1, o.runs))
 		for i, c := range due {
-			results[c.id()] = append(results[c.id()], samples[i])
+			if samples[i] != nil {
+				results[c.id()] = append(results[c.id()], samples[i])
+			}
 		}
 	}
 
+	// A run that failed or was interrupted still reports what it had measured.
 	fmt.Printf("%s\n\n", lab.description)
 	printTargets(os.Stdout, results)
-	printCases(os.Stdout, cases, results)
+	printCases(os.Stdout, slices.DeleteFunc(cases, func(c benchCase) bool { return results[c.id()] == nil }), results)
 	if o.chart != "" {
-		return os.WriteFile(o.chart, chart(results), 0o644)
+		err = errors.Join(err, os.WriteFile(o.chart, chart(results), 0o644))
 	}
-	return nil
+	return err
 }
 
-// round runs each case once, and returns their samples.
+// round runs each case once, and returns their samples. After an error, those of the cases that did not pass are nil.
 func (l *lab) round(ctx context.Context, cases []benchCase, label string) ([]sample, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var aside errgroup.Group
@@ -112,26 +113,28 @@ func (l *lab) round(ctx context.Context, cases []benchCase, label string) ([]sam
 	}()
 	samples := make([]sample, len(cases))
 	for i, c := range cases {
-		measure := func() (err error) {
+		measure := func() error {
 			began := time.Now()
-			if samples[i], err = l.measure(ctx, c); err != nil {
+			measured, err := l.measure(ctx, c)
+			if err != nil {
 				return fmt.Errorf("%s: %w", c.id(), err)
 			}
+			samples[i] = measured
 			log.Printf("%s %-52s %s (%.0fs)", label, c.id(), samples[i], time.Since(began).Seconds())
 			return nil
 		}
 		if !c.light {
 			if err := aside.Wait(); err != nil {
-				return nil, err
+				return samples, err
 			}
 		}
 		if err := l.equip(ctx, c.rig); err != nil {
-			return nil, fmt.Errorf("prepare for %s: %w", c.id(), err)
+			return samples, fmt.Errorf("prepare for %s: %w", c.id(), err)
 		}
 		if c.aside {
 			aside.Go(measure)
 		} else if err := measure(); err != nil {
-			return nil, err
+			return samples, err
 		}
 	}
 	return samples, aside.Wait()
