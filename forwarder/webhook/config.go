@@ -8,10 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
-
-	"github.com/watermill-outbox/outbox/internal/credential"
 )
 
 // Config tunes a Publisher. The zero value is valid, and sends unsigned envelopes.
@@ -52,16 +48,8 @@ type Config struct {
 	Transport http.RoundTripper
 }
 
-var reservedHeaders = []string{
-	headerMessageID, headerSignature, headerStandardID, headerStandardTime, headerStandardSignature,
-	"Content-Length", "Transfer-Encoding",
-}
-
-// alwaysPermanent are the statuses that speak of a request's body.
-var alwaysPermanent = []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}
-
 // resolve fills in the defaults and checks the result.
-func (c Config) resolve(check credential.Checker) (Config, error) {
+func (c Config) resolve() (Config, error) {
 	c.Timeout = cmp.Or(c.Timeout, 15*time.Second)
 	c.MaxRetryAfter = cmp.Or(c.MaxRetryAfter, 10*time.Minute)
 	if c.Timeout < 0 || c.MaxRetryAfter < 0 {
@@ -75,26 +63,6 @@ func (c Config) resolve(check credential.Checker) (Config, error) {
 			return c, fmt.Errorf("PermanentStatuses has %d, which is not an HTTP status from 300 to 599", code)
 		}
 	}
-	c.PermanentStatuses = slices.Concat(alwaysPermanent, c.PermanentStatuses)
-	headers := http.Header{}
-	for name, values := range c.Headers {
-		if !httpguts.ValidHeaderFieldName(name) {
-			// The name is not quoted, since it may be a whole header line.
-			return c, fmt.Errorf("a header's name of %d bytes is empty or has a space, colon or other character that HTTP forbids", len(name))
-		}
-		if slices.Contains(reservedHeaders, http.CanonicalHeaderKey(name)) {
-			return c, fmt.Errorf("header %s is set for each request and cannot be configured", name)
-		}
-		for _, value := range values {
-			if !httpguts.ValidHeaderFieldValue(value) {
-				return c, fmt.Errorf("the value of header %s has a line break or another control character", name)
-			}
-			if err := check.Header(name, value); err != nil {
-				return c, err
-			}
-			headers.Add(name, value)
-		}
-	}
-	c.Headers = headers
+	c.PermanentStatuses = slices.Clone(c.PermanentStatuses)
 	return c, nil
 }

@@ -2,17 +2,15 @@ package webhook
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
-	"unicode/utf8"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox/forwarder/internal/forwarding"
+	"github.com/watermill-outbox/outbox/internal/posting"
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
@@ -33,46 +31,17 @@ type Envelope struct {
 	Payload []byte
 }
 
-// head is the JSON of an envelope without its payload.
-type head struct {
-	MessageID string            `json:"message_id"`
-	Name      string            `json:"name"`
-	Key       *string           `json:"key"`
-	Headers   map[string]string `json:"headers"`
-	CreatedAt time.Time         `json:"created_at"`
-}
-
 const jsonSpace = " \t\r\n"
 
-// encode splices the payload in as the last member, because encoding/json would respell it.
 func encode(topic string, msg *message.Message) ([]byte, error) {
 	origin := wire.OriginOf(msg)
-	h := head{MessageID: msg.UUID, Name: topic, Headers: forwarding.Metadata(msg), CreatedAt: origin.PublishedAt.UTC()}
-	if origin.Key != "" {
-		h.Key = &origin.Key
-	}
-	start, err := json.Marshal(h)
-	if err != nil {
-		return nil, err
-	}
-	start = start[:len(start)-1]
-
-	if isJSON(msg.Payload) {
-		// One more level can take the nesting past what a decoder allows.
-		if body := slices.Concat(start, []byte(`,"payload":`), msg.Payload, []byte("}")); json.Valid(body) {
-			return body, nil
-		}
-	}
-	body := base64.StdEncoding.AppendEncode(append(start, `,"payload_base64":"`...), msg.Payload)
-	return append(body, `"}`...), nil
+	return posting.NewHead(msg.UUID, topic, origin.Key, forwarding.Metadata(msg), origin.PublishedAt).Envelope(msg.Payload)
 }
-
-func isJSON(payload []byte) bool { return json.Valid(payload) && utf8.Valid(payload) }
 
 // Decode reads the body of a request. Verify it first.
 func Decode(body []byte) (Envelope, error) {
 	var wire struct {
-		head
+		posting.Head
 		Payload json.RawMessage `json:"payload"`
 		Base64  *[]byte         `json:"payload_base64"`
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/watermill-outbox/outbox/internal/posting"
 )
 
 // idleConnections is above any likely number of concurrent sends, so that all are reused.
@@ -40,7 +42,7 @@ func newPool(config Config) *http.Transport {
 	return &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: cmp.Or(config.TLS.Clone(), &tls.Config{}),
 		MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: 90 * time.Second, TLSHandshakeTimeout: config.Timeout,
-		MaxResponseHeaderBytes: maxReply,
+		MaxResponseHeaderBytes: posting.MaxReply,
 	}
 }
 

@@ -3,7 +3,6 @@ package webhook
 import (
 	"bytes"
 	"cmp"
-	"crypto/hmac"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/watermill-outbox/outbox/internal/credential"
+	"github.com/watermill-outbox/outbox/internal/posting"
 )
 
 // The errors of [Verifier.Verify] wrap one of these.
@@ -51,7 +51,7 @@ func NewVerifier(secrets []string, config VerifierConfig) (*Verifier, error) {
 	if len(secrets) == 0 {
 		return nil, errors.New("webhook: a Verifier needs at least one secret")
 	}
-	keys, err := config.Scheme.keys(secrets, credential.Checker{})
+	keys, err := posting.Scheme(config.Scheme).Keys(secrets, credential.Checker{})
 	if err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
 	}
@@ -61,17 +61,10 @@ func NewVerifier(secrets []string, config VerifierConfig) (*Verifier, error) {
 // Verify returns nil if the headers hold a fresh signature of body, which must be the
 // bytes as received. Signatures are compared in constant time.
 func (v *Verifier) Verify(header http.Header, body []byte) error {
-	claim := v.config.Scheme.read(header)
-	seconds, err := strconv.ParseUint(claim.timestamp, 10, 40)
-	if err != nil || len(claim.signatures) == 0 {
+	timestamp, matched := posting.Scheme(v.config.Scheme).Verify(header, v.keys, body)
+	seconds, err := strconv.ParseUint(timestamp, 10, 40)
+	if err != nil {
 		return fmt.Errorf("%w: its headers are missing or malformed", ErrSignature)
-	}
-	matched := false
-	for _, key := range v.keys {
-		want := v.config.Scheme.mac(key, claim, body)
-		for _, signature := range claim.signatures {
-			matched = hmac.Equal(signature, want) || matched
-		}
 	}
 	if !matched {
 		return fmt.Errorf("%w: it matches no secret", ErrSignature)
