@@ -120,16 +120,21 @@ func (e *evidence) tenantsPaused() []Problem {
 	return []Problem{p}
 }
 
-func (e *evidence) dead() []Problem {
+func (e *evidence) dead() (problems []Problem) {
 	for _, s := range e.setbacks {
-		if s.Kind == operator.Dead {
-			return []Problem{{
-				Kind: ProblemDead, Severity: Critical, Count: s.Count, AgeSeconds: e.age(s.FirstAt), MessageID: s.Newest, Error: s.Error,
-				Text: "has " + words.Plural(s.Count, "dead letter") + e.andBlocked(),
-			}}
+		if s.Kind != operator.Dead {
+			continue
 		}
+		p := Problem{
+			Kind: ProblemDead, Severity: Critical, Count: s.Count, AgeSeconds: e.age(s.FirstAt), MessageID: s.Newest, Error: s.Error,
+			Text: "has " + words.Plural(s.Count, "dead letter") + e.andBlocked(),
+		}
+		if s.Label == wire.EndpointLabel { // a customer's to resend, and nobody's to be woken for
+			p.Severity, p.Subject, p.Text = Notice, "endpoints", "has "+words.Plural(s.Count, "dead letter")+" that customers' endpoints did not take"
+		}
+		problems = append(problems, p)
 	}
-	return nil
+	return problems
 }
 
 // andBlocked adds the subscription's blocked messages to a text, and does not blame its problem

@@ -96,7 +96,7 @@ func statusOf(sub admin.SubscriptionStats, problems []admin.Problem, rate float6
 		return status{"No consumer", string(admin.Critical)}
 	case len(problems) > 0:
 		return status{concernOf(problems[0]).Status, string(problems[0].Severity)}
-	case sub.Held.Total() > sub.Held.TenantPaused:
+	case sub.Held.Total() > sub.Held.TenantPaused+sub.Held.TenantDown:
 		return atLimit
 	case sub.Workers > 0 || rate > 0:
 		return status{"Working", "done"}

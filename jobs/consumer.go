@@ -185,7 +185,11 @@ func (c *consumer) logFailures(d *handling.Delivery, err error) (logged bool) {
 			if len(jobs) > 1 {
 				err = errors.New(verdict.Error)
 			}
-			c.queue.worker.logger.Error("Job failed", err, job.LogFields())
+			if job.Remark() != nil { // the failure is a customer's
+				c.queue.worker.logger.Debug("Job failed", job.LogFields().Add(watermill.LogFields{"error": err}))
+			} else {
+				c.queue.worker.logger.Error("Job failed", err, job.LogFields())
+			}
 			logged = true
 		}
 	}

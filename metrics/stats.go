@@ -146,7 +146,8 @@ func collectLimits(ch chan<- prometheus.Metric, sub admin.SubscriptionStats) {
 	}
 	group, pattern := label(sub.Group), label(sub.Pattern)
 	for hold, n := range map[admin.Hold]int64{
-		admin.HoldTenantPaused: sub.Held.TenantPaused, admin.HoldConcurrency: sub.Held.Concurrency, admin.HoldRate: sub.Held.Rate,
+		admin.HoldTenantPaused: sub.Held.TenantPaused, admin.HoldTenantDown: sub.Held.TenantDown,
+		admin.HoldConcurrency: sub.Held.Concurrency, admin.HoldRate: sub.Held.Rate,
 		admin.HoldTenantConcurrency: sub.Held.TenantConcurrency, admin.HoldTenantRate: sub.Held.TenantRate,
 	} {
 		ch <- gauge(heldDesc, float64(n), group, pattern, string(hold))

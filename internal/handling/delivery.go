@@ -63,6 +63,7 @@ type Delivery struct {
 
 	pass    atomic.Pointer[pass]
 	verdict atomic.Pointer[Verdict]
+	remark  atomic.Pointer[wire.Remark]
 	policy  atomic.Pointer[Policy]
 
 	markedUnder atomic.Int64 // the limit of the last mark, or 0
@@ -167,6 +168,12 @@ func (d *Delivery) SetVerdict(v Verdict) { d.verdict.Store(&v) }
 
 // Verdict returns the last verdict set, or nil.
 func (d *Delivery) Verdict() *Verdict { return d.verdict.Load() }
+
+// SetRemark records what the run says besides its Ack or Nack. A batch's messages have none.
+func (d *Delivery) SetRemark(r *wire.Remark) { d.remark.Store(r) }
+
+// Remark returns the last remark set, or nil.
+func (d *Delivery) Remark() *wire.Remark { return d.remark.Load() }
 
 // Stopping reports whether the subscription is shutting down.
 func (d *Delivery) Stopping() bool {

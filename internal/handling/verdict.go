@@ -38,7 +38,7 @@ type VerdictError struct {
 	Kind  Kind
 	Delay time.Duration
 	Err   error
-	// WaitsFor names what would end a Snooze early. It is stored with the delivery.
+	// WaitsFor names what would end the Delay early. It is stored with the delivery.
 	WaitsFor string
 }
 
@@ -52,7 +52,7 @@ func (d *Delivery) Judge(err error, maxAttempts int, policy func(attempt int) ti
 	asked, _ := errors.AsType[*VerdictError](err)
 	switch {
 	case asked != nil && asked.Kind == Snooze:
-		v.Spend, v.Delay, v.WaitsFor = false, asked.Delay, asked.WaitsFor
+		v.Spend, v.Delay = false, asked.Delay
 	case asked != nil && asked.Kind != RetryAfter:
 		v.Dead, v.Unblock = true, asked.Kind == Unroutable
 	case d.isLast(d.Limit(maxAttempts)):
@@ -61,6 +61,9 @@ func (d *Delivery) Judge(err error, maxAttempts int, policy func(attempt int) ti
 		v.Delay = asked.Delay
 	default:
 		v.Delay = d.Wait(policy)
+	}
+	if asked != nil {
+		v.WaitsFor = asked.WaitsFor
 	}
 	v.Delay = max(v.Delay, 0)
 	return v

@@ -10,6 +10,7 @@ import (
 var reasons = map[admin.Hold]string{
 	admin.HoldPaused:            "the subscription's pause",
 	admin.HoldTenantPaused:      "a tenant's pause",
+	admin.HoldTenantDown:        "an endpoint that is down",
 	admin.HoldConcurrency:       "the concurrency limit",
 	admin.HoldRate:              "the rate limit",
 	admin.HoldTenantConcurrency: "a tenant's concurrency limit",
@@ -28,7 +29,7 @@ type Share struct {
 // Holds lists those that hold anything, the largest first.
 func Holds(h admin.Held) []Share {
 	all := []Share{
-		{admin.HoldTenantPaused, h.TenantPaused}, {admin.HoldConcurrency, h.Concurrency}, {admin.HoldRate, h.Rate},
+		{admin.HoldTenantPaused, h.TenantPaused}, {admin.HoldTenantDown, h.TenantDown}, {admin.HoldConcurrency, h.Concurrency}, {admin.HoldRate, h.Rate},
 		{admin.HoldTenantConcurrency, h.TenantConcurrency}, {admin.HoldTenantRate, h.TenantRate},
 	}
 	slices.SortStableFunc(all, func(a, b Share) int { return cmp.Compare(b.Count, a.Count) })

@@ -79,12 +79,16 @@ const exchangeQuery = `
 		p_holding => $20::boolean, p_lanes => coalesce($21::text[], '{}'), p_full_lanes => coalesce($22::text[], '{}'),
 		p_group => $23::text, p_pattern => $24::text, p_keep_alive => nullif($25::bigint, 0) * interval '1 microsecond',
 		p_worker => nullif($26::text, ''), p_slow => $27::integer, p_slow_ids => $28::bigint[], p_slow_us => $29::bigint[],
-		p_ahead => $30::integer, p_open_lanes => $31::text[])`
+		p_ahead => $30::integer, p_open_lanes => $31::text[], p_remarks => nullif($32::text, '')::jsonb)`
 
 // Exchange stores a worker's results and leases its next messages. After an error the
 // outcome is unknown: send the results again with the next Claim and the same Known.
 func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscription, x *Exchange) (Reply, error) {
 	failures, err := encodeFailures(x.Failures)
+	if err != nil {
+		return Reply{}, err
+	}
+	remarks, err := encodeRemarks(x.Remarks)
 	if err != nil {
 		return Reply{}, err
 	}
@@ -108,7 +112,7 @@ func (s *Store) Exchange(ctx context.Context, pool *pgxpool.Pool, sub *Subscript
 		x.Room, x.Bytes, x.Run, x.Slots, x.Suspect, x.Admit, x.Hungry,
 		acks, ackRuns, x.GivenBack, failures,
 		x.Holding, x.Lanes, x.FullLanes, sub.storedGroup(), sub.Pattern, Microseconds(sub.Lifetime),
-		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages, x.Ahead, x.OpenLanes,
+		x.Worker, x.Slow.Count, x.Slow.IDs, x.Slow.Ages, x.Ahead, x.OpenLanes, remarks,
 	}, scanInto([]any{
 		&status, &ids, &attempts, &suspicions, &reply.Bytes, &reply.Stalled, &reply.More, &reply.Contended, &waitMicroseconds, &reply.NewPattern,
 		&reply.Behind, &reply.BackedUp, &startMicroseconds, &messages,
@@ -206,5 +210,26 @@ func encodeFailures(failures map[int64]wire.Failure) (string, error) {
 		verdicts[id] = verdict{f.Error, f.Spend, Microseconds(f.Delay), f.Dead, f.Unblock, f.Lapsed, f.WaitsFor}
 	}
 	text, err := json.Marshal(verdicts)
+	return wire.CleanJSON(text), err
+}
+
+// encodeRemarks returns "" if there are none.
+func encodeRemarks(remarks map[int64]*wire.Remark) (string, error) {
+	if len(remarks) == 0 {
+		return "", nil
+	}
+	type remark struct {
+		Detail  json.RawMessage `json:"detail,omitempty"`
+		Discard bool            `json:"discard,omitempty"`
+		Sign    wire.Sign       `json:"sign,omitempty"`
+		Slow    bool            `json:"slow,omitempty"`
+		Wait    int64           `json:"wait_us,omitempty"`
+		Longest int64           `json:"longest_us,omitempty"`
+	}
+	all := make(map[int64]remark, len(remarks))
+	for id, r := range remarks {
+		all[id] = remark{r.Detail, r.Discard, r.Sign, r.Slow, Microseconds(r.Wait), Microseconds(r.LongestRest)}
+	}
+	text, err := json.Marshal(all)
 	return wire.CleanJSON(text), err
 }

@@ -61,6 +61,7 @@ type Results struct {
 	// entry in Failures are released as they were.
 	GivenBack []int64
 	Failures  map[int64]Failure
+	Remarks   map[int64]*Remark
 	// Holding is true if the worker holds anything else, and Lanes lists where.
 	Holding bool
 	Lanes   []string

@@ -65,6 +65,7 @@ func (w *Worker) slot() {
 			w.deliverBatch(ctx, d, outcomes)
 		} else {
 			outcomes[0] = w.deliver(ctx, d)
+			outcomes[0].Remark = d.Remark()
 		}
 		w.mu.Lock()
 

@@ -51,6 +51,9 @@ begin
     if @schema@.places_left(s, null) <= 0 then
         return v_next;
     end if;
+    if @schema@.has_probes(s) then
+        v_take := least(v_take, @schema@.next_probe(s.id));
+    end if;
     if s.turns is not null then
         v_take := now();
     else

@@ -31,6 +31,9 @@ create function @schema@.exchange(
     p_slow integer default 0, p_slow_ids bigint[] default null, p_slow_us bigint[] default null,
     p_ahead integer default 1000, -- messages to read from the log in order to rank them, even with no room
     p_open_lanes text[] default null, -- those of p_lanes whose messages wait for a batch to fill
+    -- By message id, what runs say besides their verdicts: a detail for the history, that an ack is a
+    -- discard, and what heed reads.
+    p_remarks jsonb default null,
     out status text,     -- ok, paused, yielded, or lost: the lease is gone and nothing was done
     out ids bigint[],
     out attempts integer[], out suspicions integer[], -- of the first ids; the others have none
@@ -120,7 +123,7 @@ begin
     end if;
 
     if v_mine.id is not null then
-        v_settled := @schema@.settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_lanes);
+        v_settled := @schema@.settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_remarks, p_lanes);
         v_mine := v_settled.l;
         v_moved := v_settled.settled;
         stalled := v_settled.stalled;

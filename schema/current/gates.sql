@@ -53,8 +53,10 @@ end $$;
 
 -- finish ends those of the deliveries that p_lease holds, which have succeeded, or with NULL, that
 -- nobody holds, which are discarded. A withdrawn job ends as its request says instead. p_runs is as
--- an exchange's p_ack_runs. The caller must promote() the lanes that this frees.
-create function @schema@.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] default '{}') returns void
+-- an exchange's p_ack_runs, and p_remarks as its own. The caller must promote() the lanes that this frees.
+create function @schema@.finish(
+    p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] default '{}', p_remarks jsonb default null
+) returns void
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
@@ -69,7 +71,7 @@ begin
     end if;
     select * into s from @schema@.subscriptions where id = p_subscription;
     -- A plain success leaves no entry, and is deleted without being read back.
-    if p_ids <> '{}' and p_lease is not null then
+    if p_ids <> '{}' and p_lease is not null and p_remarks is null then
         delete from @schema@.deliveries
         where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
           and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
@@ -80,7 +82,7 @@ begin
     end if;
     for i in 1 .. cardinality(p_runs) by 2 loop
         delete from @schema@.deliveries
-        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease
+        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease and p_remarks is null
           and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
         get diagnostics v_deleted = row_count;
         if v_deleted <= p_runs[i + 1] - p_runs[i] then
@@ -97,7 +99,7 @@ begin
         returning d, message_id, attempts, last_error
     ), ended as (
         select g.*, c.at, case when c.outcome is null then p_who else c.who end as who,
-               coalesce(c.outcome, case when p_lease is null then 'discarded' else 'succeeded' end) as outcome
+               coalesce(c.outcome, case when p_lease is null or p_remarks -> g.message_id::text -> 'discard' = 'true' then 'discarded' else 'succeeded' end) as outcome
         from gone g left join lateral (select * from @schema@.withdrawn(g.message_id, g.d) where @schema@.is_queue(s)) c on true
     )
     select count(*) filter (where outcome <> 'succeeded'), array_agg(row(
@@ -105,7 +107,7 @@ begin
         who, case when outcome <> 'succeeded' then last_error end)::@schema@.entry)
     into v_unsuccessful, v_entries
     from ended e
-    where outcome <> 'succeeded' or message_id <= s.known_after or exists (select from @schema@.last_entry(s.id, e.message_id));
-    perform @schema@.note(s.id, v_entries);
+    where outcome <> 'succeeded' or message_id <= s.known_after or p_remarks ? message_id::text or exists (select from @schema@.last_entry(s.id, e.message_id));
+    perform @schema@.note(s.id, v_entries, p_remarks);
     update @schema@.subscriptions set unsuccessful = unsuccessful + v_unsuccessful where id = s.id and v_unsuccessful > 0;
 end $$;

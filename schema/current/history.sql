@@ -10,8 +10,8 @@ language sql stable as $$
 $$;
 
 -- note adds one entry each to some deliveries' histories. Each keeps its first entry, which
--- most often names the cause, and its latest. It needs the subscription's lock.
-create function @schema@.note(p_subscription integer, p_entries @schema@.entry[]) returns void
+-- most often names the cause, and its latest. p_remarks is as in an exchange. It needs the subscription's lock.
+create function @schema@.note(p_subscription integer, p_entries @schema@.entry[], p_remarks jsonb default null) returns void
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     c_latest constant integer := 24;
@@ -29,12 +29,13 @@ begin
         return;
     end if;
     with added as (
-        insert into @schema@.history as h (message_id, subscription_id, n, at, kind, attempt, who, error)
-        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, '')
+        insert into @schema@.history as h (message_id, subscription_id, n, at, kind, attempt, who, error, detail)
+        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, ''),
+               p_remarks -> e.message_id::text -> 'detail'
         from unnest(p_entries) e
         left join lateral @schema@.last_entry(p_subscription, e.message_id) last on true
         where (last.kind, last.at) is distinct from (e.kind, e.at) -- a replay passes a cancelled job by again
-        returning row(message_id, subscription_id, n, at, kind, attempt, null, null)::@schema@.history as entry
+        returning row(message_id, subscription_id, n, at, kind, attempt, null, null, null)::@schema@.history as entry
     )
     select array(select entry from added where (entry).n > c_latest + 1) into v_long;
     foreach h in array v_long loop
@@ -43,11 +44,11 @@ begin
 end $$;
 
 -- note_failures also counts them towards the subscription's streak.
-create function @schema@.note_failures(p_subscription integer, p_entries @schema@.entry[]) returns void
+create function @schema@.note_failures(p_subscription integer, p_entries @schema@.entry[], p_remarks jsonb default null) returns void
 language plpgsql as $$
 begin
     if cardinality(p_entries) > 0 then
-        perform @schema@.note(p_subscription, p_entries);
+        perform @schema@.note(p_subscription, p_entries, p_remarks);
         update @schema@.subscriptions
         set failing_since = coalesce(failing_since, clock_timestamp()), failed_runs = failed_runs + cardinality(p_entries)
         where id = p_subscription;

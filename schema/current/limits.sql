@@ -34,6 +34,9 @@ create function @schema@.tenant_held_by(t @schema@.tenants) returns text
 language sql stable as $$
     select case
         when t.paused then 'tenant_paused'
+        -- Once its rest is over, a live worker probes it or has others to probe first.
+        when coalesce(t.rests_until, t.asked_until) is not null then case
+            when @schema@.just_closed(greatest(t.rests_until, t.asked_until)) or @schema@.is_worked(t.subscription_id) then 'tenant_down' end
         when t.opens_at = 'infinity' then case when @schema@.is_worked(t.subscription_id) then 'tenant_concurrency' end
         when @schema@.just_closed(t.opens_at) then 'tenant_rate' end
 $$;
@@ -49,7 +52,7 @@ begin
         v_own := @schema@.tenant_held_by(@schema@.tenant_row(s.id, p_tenant));
     end if;
     return case
-        when v_own = 'tenant_paused' then v_own
+        when v_own in ('tenant_paused', 'tenant_down') then v_own
         when @schema@.places_left(s, null) <= 0 and @schema@.is_worked(s.id) then 'concurrency'
         when @schema@.just_closed(s.opens_at) then 'rate'
         else v_own end;

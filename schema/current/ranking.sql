@@ -94,6 +94,7 @@ declare
     v_now   timestamptz;
     v_seen  record;
     v_taken record;
+    v_tenants text[];
 begin
     if s.in_force is not null then
         w.room := greatest(least(w.room, least(w.slots, @schema@.places_left(s, w.lease)) - @schema@.lease_size(p_mine)), 0);
@@ -108,19 +109,29 @@ begin
 
     v_now := clock_timestamp();
     w.room := least(w.room, @schema@.starts_allowed(v_rate, s.started_at, v_now));
+    if w.room > 0 and @schema@.has_probes(s) then
+        v_taken := @schema@.probe(s, w, v_now);
+        w := v_taken.w;
+        ids := v_taken.ids;
+        attempts := v_taken.attempts;
+        suspicions := v_taken.suspicions;
+        lanes := v_taken.lanes;
+        v_tenants := v_taken.tenants;
+    end if;
     v_taken := @schema@.take_turns(s, w, v_now);
     w := v_taken.w;
-    ids := v_taken.ids;
-    attempts := v_taken.attempts;
-    suspicions := v_taken.suspicions;
-    lanes := v_taken.lanes;
+    ids := ids || v_taken.ids;
+    attempts := attempts || v_taken.attempts;
+    suspicions := suspicions || v_taken.suspicions;
+    lanes := lanes || v_taken.lanes;
+    v_tenants := v_tenants || v_taken.tenants;
     if s.in_force is null or ids = '{}' then
         return;
     end if;
 
     start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(s.in_force -> 'tenant_rate'), (
         select min(@schema@.slack_us(limits -> 'tenant_rate')) from @schema@.tenants
-        where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
+        where subscription_id = s.id and name = any (v_tenants) and limits is not null)));
     if v_rate is not null then
         -- The later they count as leased, the more of the slack is left to the worker.
         v_now := clock_timestamp();

@@ -8,7 +8,8 @@ create function @schema@.enforce(s @schema@.subscriptions) returns void
 language plpgsql as $$
 declare
     v_was jsonb := s.in_force;
-    v_own boolean := exists (select from @schema@.tenants where subscription_id = s.id and limits is not null);
+    -- Then some tenants have limits of their own, as one that is down has.
+    v_own boolean := @schema@.has_probes(s) or exists (select from @schema@.tenants where subscription_id = s.id and limits is not null);
     v_now timestamptz := clock_timestamp();
 begin
     select coalesce(jsonb_object_agg(key, value), case when v_own then '{}'::jsonb end) into s.in_force

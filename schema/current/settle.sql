@@ -6,7 +6,7 @@
 -- the lease, and what give_back does.
 create function @schema@.settle(
     s @schema@.subscriptions, inout l @schema@.leases, p_known bigint,
-    p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[],
+    p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_remarks jsonb, p_lanes text[],
     out stalled bigint[], out stalled_lanes text[], out settled integer
 )
 language plpgsql as $$
@@ -24,13 +24,16 @@ begin
     if l.claim > p_known then
         v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(s, l, p_known));
     end if;
+    if p_remarks is not null and @schema@.has_probes(s) then
+        perform @schema@.heed(s, l.id, p_remarks, p_failures);
+    end if;
     if s.counts_tenants then
         perform @schema@.free_places(s, l.id, p_acks || array(
             select generate_series(p_ack_runs[i], p_ack_runs[i + 1]) from generate_series(1, cardinality(p_ack_runs), 2) i));
     end if;
-    perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
+    perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs, p_remarks);
     if p_given_back <> '{}' then
-        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l, p_given_back, p_failures) g;
+        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l, p_given_back, p_failures, p_remarks) g;
         v_left := v_left - @schema@.ranges_of(stalled);
     end if;
     if (p_acks <> '{}' or p_ack_runs <> '{}') and (s.failing_since is not null or p_given_back <> '{}') then
@@ -60,7 +63,7 @@ $$;
 -- its verdict. A row that a handler's transaction has locked stays leased, and is
 -- returned with its lane, for the worker to give back later.
 create function @schema@.give_back(
-    s @schema@.subscriptions, l @schema@.leases, p_ids bigint[], p_failures jsonb,
+    s @schema@.subscriptions, l @schema@.leases, p_ids bigint[], p_failures jsonb, p_remarks jsonb,
     out stalled bigint[], out stalled_lanes text[]
 )
 language plpgsql as $$
@@ -111,7 +114,8 @@ begin
         select row(message_id, failed_at, case when p_failures -> message_id::text -> 'lapsed' = 'true' then 'crashed' else 'failed' end,
                    attempts, l.worker, last_error)::@schema@.entry
         from @schema@.deliveries
-        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
+        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id
+    ), p_remarks);
 end $$;
 
 -- commit_delivery is the last statement of a handler's transaction. It fails unless

@@ -227,25 +227,36 @@ create index deliveries_by_lane on @schema@.deliveries (subscription_id, lane, p
 create type @schema@.place as (rank smallint, due_at timestamptz, message_id bigint);
 
 -- A tenant of a subscription, for as long as it has deliveries lined up, runs under a limit, a rate to
--- wait out, a pause or limits of its own. '' stands for the messages that have none.
+-- wait out, failures, a pause or limits of its own. '' stands for the messages that have none.
 create table @schema@.tenants (
     subscription_id integer not null,
     running         integer not null default 0,
     rank            smallint, -- that of the first head
     paused          boolean not null default false,
     started_at      timestamptz, -- see rates.sql
-    -- NULL if it may start a run. Infinity if it is paused or has no place free.
+    -- NULL if it may start a run. Infinity if it is paused, is down or has no place free.
     opens_at        timestamptz,
     name            text collate "C" not null,
     -- For each rank that it has lined up, best first, a place before which it has nothing. NULL: none.
     heads           @schema@.place[],
     limits          jsonb,
+    -- See probes.sql. It is down while it has a rest, ours or one that it asked for, even a past one.
+    failing_since   timestamptz,
+    lapses_at       timestamptz,
+    rests_until     timestamptz,
+    asked_until     timestamptz,
+    probe_at        timestamptz, -- NULL unless it is down and may be probed. Infinity during a run.
+    strikes         smallint,
+    given_up        boolean,
+    slow            boolean not null default false,
     primary key (subscription_id, name)
 ) with (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
 
 create index tenants_in_turn on @schema@.tenants (subscription_id, rank, hashtextextended(name, 0)) where rank is not null and opens_at is null;
 create index tenants_opening on @schema@.tenants (subscription_id, opens_at) where opens_at < 'infinity';
 create index tenants_ruled on @schema@.tenants (subscription_id, name) where paused or limits is not null;
+create index tenants_resting on @schema@.tenants (subscription_id, slow, probe_at) where probe_at < 'infinity' and rank is not null;
+create index tenants_probed on @schema@.tenants (subscription_id) where slow and probe_at = 'infinity';
 
 -- A delivery's failed attempts, what operators did to it, and how it ended: see history.sql.
 create table @schema@.history (
@@ -257,6 +268,7 @@ create table @schema@.history (
     attempt         integer,
     who             text,             -- the worker or the operator, if known
     error           text,             -- for an ending other than success, the last one
+    detail          jsonb,            -- from the run's remark, if it left one
     primary key (message_id, subscription_id, n)
 ) with (autovacuum_vacuum_scale_factor = 0.05);
 

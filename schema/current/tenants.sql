@@ -40,6 +40,9 @@ declare
     v_limits jsonb := @schema@.tenant_limits(s.in_force, t.name, t.limits);
     v_places integer := nullif((v_limits -> 'tenant_concurrency')::integer, 0) - t.running;
 begin
+    if coalesce(t.rests_until, t.asked_until) is not null then
+        return (t.probe_at <= p_now is true)::integer;
+    end if;
     return case when v_places <= 0 then 0 else least(v_places, @schema@.starts_allowed(v_limits -> 'tenant_rate', t.started_at, p_now)) end;
 end $$;
 
@@ -56,6 +59,11 @@ begin
     t.opens_at := case
         when t.paused or t.running >= nullif((v_limits -> 'tenant_concurrency')::integer, 0) then 'infinity'
         else @schema@.closed_until(v_limits -> 'tenant_rate', t.started_at, p_now) end;
+    t.probe_at := null;
+    if coalesce(t.rests_until, t.asked_until) is not null then
+        t.probe_at := case when t.running > 0 then 'infinity' when not t.paused then greatest(t.rests_until, t.asked_until, t.opens_at) end;
+        t.opens_at := 'infinity';
+    end if;
     return t;
 end $$;
 
@@ -68,8 +76,8 @@ begin
         return;
     end if;
     with reviewed as materialized (
-        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at,
-               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
+        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at, t.probe_at,
+               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null and t.failing_since is null as idle
         from (
             select name, sum(started)::integer as started, sum(ended)::integer as ended
             from (select unnest(p_names), 0, 0 union all select unnest(p_started), 1, 0 union all select unnest(p_ended), 0, 1) u (name, started, ended)
@@ -85,10 +93,11 @@ begin
     ), deleted as (
         delete from @schema@.tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
     )
-    insert into @schema@.tenants (subscription_id, name, rank, heads, running, started_at, opens_at)
-    select s.id, name, rank, heads, running, started_at, opens_at from reviewed where not idle
+    insert into @schema@.tenants (subscription_id, name, rank, heads, running, started_at, opens_at, probe_at)
+    select s.id, name, rank, heads, running, started_at, opens_at, probe_at from reviewed where not idle
     on conflict (subscription_id, name) do update
-    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
+    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at,
+        opens_at = excluded.opens_at, probe_at = excluded.probe_at;
 end $$;
 
 -- open_tenants reviews a page of those that have waited out their rates, and returns whether there are more.

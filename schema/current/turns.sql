@@ -39,12 +39,13 @@ begin
     end loop;
 end $$;
 
--- first_suspect is the first delivery that must run apart, of a tenant that need not wait.
+-- first_suspect is the first delivery that must run apart, of a tenant that need not wait or may be probed.
 create function @schema@.first_suspect(p_subscription integer) returns setof @schema@.deliveries
 language sql stable as $$
     select * from @schema@.deliveries d
     where d.subscription_id = p_subscription and @schema@.in_pile(d, 'apart')
-      and (select t.opens_at from @schema@.tenants t where t.subscription_id = p_subscription and t.name = d.tenant) is null
+      and (select t.opens_at is null or t.probe_at <= statement_timestamp() is true from @schema@.tenants t
+           where t.subscription_id = p_subscription and t.name = d.tenant) is not false
     order by d.due_at, d.message_id
     limit 1
 $$;

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
 // SetbackKind says how a delivery's last run ended.
@@ -48,7 +50,7 @@ var setbacksQuery = `
 		from (
 			select d.subscription_id, d.message_id, d.lane, coalesce(d.failed_at, d.due_at) as at,
 			       d.state = 'leased' or d.due_at <= @now::timestamptz as released,
-			       case when d.state = 'dead' then '' else coalesce(d.waits_for, '') end as label,
+			       coalesce(case when d.state <> 'dead' or d.waits_for = '` + wire.EndpointLabel + `' then d.waits_for end, '') as label,
 			       case when d.state = 'dead' then 'dead' when d.waits_for <> '' then 'parked'
 			            when d.attempts > 0 and (d.kept_error is null or d.suspicion > 0) then 'failed' else 'snoozed' end as kind
 			from @schema@.deliveries d

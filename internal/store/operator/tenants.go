@@ -61,7 +61,7 @@ type Tenancy struct {
 // inBlockedLane, the planner hashes the table once.
 func holdIn(table, name string) string {
 	var cases strings.Builder
-	for _, hold := range []string{"tenant_paused", "tenant_concurrency", "tenant_rate"} {
+	for _, hold := range []string{"tenant_paused", "tenant_down", "tenant_concurrency", "tenant_rate"} {
 		cases.WriteString(`
 			when (d.subscription_id, ` + name + `) in (
 				select held.*

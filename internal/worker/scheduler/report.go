@@ -78,6 +78,16 @@ func (s *Scheduler) Report(now time.Time) wire.Results {
 			r.Failures[item.ID] = *item.failure
 		}
 	}
+	for _, items := range [][]*Item{s.acked, s.givenBack} {
+		for _, item := range items {
+			if item.remark != nil {
+				if r.Remarks == nil {
+					r.Remarks = map[int64]*wire.Remark{}
+				}
+				r.Remarks[item.ID] = item.remark
+			}
+		}
+	}
 	run := s.laneRun()
 	for _, l := range s.lanes {
 		if !l.holding() {

@@ -41,6 +41,7 @@ type Item struct {
 	added   time.Time
 	since   time.Time // when it became ready, or started
 	failure *wire.Failure
+	remark  *wire.Remark
 	most    int  // if set, the largest batch that it may be in
 	rerun   bool // it was taken out of a batch
 

@@ -11,6 +11,7 @@ import (
 type Outcome struct {
 	Acked   bool
 	Failure *wire.Failure
+	Remark  *wire.Remark
 	// Again runs it once more without asking the database.
 	Again bool
 	// Most, if set, bounds the size of its further batches.
@@ -31,6 +32,7 @@ func (s *Scheduler) Settle(now time.Time, items []*Item, outcomes []Outcome) {
 		if item.Suspect() {
 			s.suspects--
 		}
+		item.remark = outcomes[i].Remark
 		if most := outcomes[i].Most; most > 0 {
 			item.most = most
 		}

@@ -16,6 +16,23 @@ alter function @schema@.publish(text,text,text,jsonb,interval,timestamp with tim
 drop function @schema@.relane(@schema@.subscriptions,boolean,boolean);
 drop function @schema@.yields(@schema@.subscriptions,@schema@.demand);
 
+CREATE OR REPLACE FUNCTION @schema@.acquit(p_subscription integer, p_tenant text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+declare
+    s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
+begin
+    update @schema@.tenants
+    set failing_since = null, lapses_at = null, strikes = null, given_up = null, rests_until = null, asked_until = null, slow = false
+    where subscription_id = s.id and name = p_tenant and coalesce(failing_since, asked_until) is not null;
+    if found then
+        perform @schema@.review_tenants(s, clock_timestamp(), array[p_tenant], null, null);
+        update @schema@.subscriptions set resumed_at = clock_timestamp() where id = s.id;
+        perform @schema@.wake(s.pattern);
+    end if;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.admit(s @schema@.subscriptions, INOUT w @schema@.request, p_held text[], p_closed text[], p_spilled boolean, OUT ids bigint[], OUT lanes text[], OUT more boolean, OUT contended boolean)
  RETURNS record
  LANGUAGE plpgsql
@@ -773,13 +790,78 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.endpoint_jobs(p_topic text, p_prefix text, p_before bigint, p_limit integer)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+ SET plan_cache_mode TO 'force_generic_plan'
+AS $$
+declare
+    v_end   text := left(p_prefix, -1) || '0'; -- which follows the slash
+    v_whole boolean := exists (select from pg_index where indexrelid = to_regclass('@schema@.messages_by_key') and indisvalid);
+    v_ids   bigint[] := '{}';
+    v_found bigint[];
+    v_bucket bigint;
+begin
+    loop
+        v_bucket := (select max(id) >> 15 from @schema@.messages where id < p_before);
+        exit when v_bucket is null or cardinality(v_ids) = p_limit;
+        if v_whole then -- an upgrade has yet to replace the index of version 1
+            v_found := array(select id from @schema@.messages where key <> '' and key >= p_prefix and key < v_end and id + 0 < p_before order by id + 0 desc);
+        else
+            v_found := array(
+                select id from @schema@.messages
+                where id >> 15 = v_bucket and key <> '' and key >= p_prefix and key < v_end and id + 0 < p_before order by id + 0 desc);
+        end if;
+        v_ids := v_ids || array(
+            select found.id from unnest(v_found) found (id) where (select topic from @schema@.messages m where m.id = found.id) = p_topic
+            limit p_limit - cardinality(v_ids));
+        exit when v_whole;
+        p_before := v_bucket << 15;
+    end loop;
+    return v_ids;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.endpoint_log(p_topic text, p_prefix text, p_before bigint, p_limit integer)
+ RETURNS json
+ LANGUAGE plpgsql
+ STABLE
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+ SET "TimeZone" TO 'UTC'
+AS $$
+declare
+    s @schema@.subscriptions;
+begin
+    select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = @schema@.queue_of(p_topic);
+    return (
+        select json_agg(json_build_object(
+            'id', m.id, 'uuid', m.uuid, 'metadata', m.metadata, 'state', j.state,
+            'outcome', case when j.state is null then (@schema@.ending(s, m.id)).outcome end,
+            'due_at', case when j.state = 'waiting' and due.at > clock_timestamp() then least(due.at, '9999-12-31Z') end,
+            'attempts', (
+                select json_agg(json_build_object('at', at, 'detail', detail) order by n) from @schema@.history
+                where message_id = m.id and subscription_id = s.id and (detail is not null or kind = 'crashed'))
+        ) order by m.id desc)
+        from unnest(@schema@.endpoint_jobs(p_topic, p_prefix, p_before, p_limit)) page (id)
+        cross join lateral (select id, uuid, metadata from @schema@.messages where id = page.id offset 0) m
+        cross join lateral @schema@.job_standing(m.id) j
+        cross join lateral (
+            select greatest((j.d).due_at, t.rests_until, t.asked_until) from @schema@.tenant_row(s.id, @schema@.tenant_of(m.metadata)) t) due (at));
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.enforce(s @schema@.subscriptions)
  RETURNS void
  LANGUAGE plpgsql
 AS $$
 declare
     v_was jsonb := s.in_force;
-    v_own boolean := exists (select from @schema@.tenants where subscription_id = s.id and limits is not null);
+    -- Then some tenants have limits of their own, as one that is down has.
+    v_own boolean := @schema@.has_probes(s) or exists (select from @schema@.tenants where subscription_id = s.id and limits is not null);
     v_now timestamptz := clock_timestamp();
 begin
     select coalesce(jsonb_object_agg(key, value), case when v_own then '{}'::jsonb end) into s.in_force
@@ -849,7 +931,7 @@ begin
         p_holding => p_holding, p_lanes => p_lanes, p_full_lanes => p_full_lanes) x;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, p_open_lanes text[] DEFAULT NULL::text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT messages text, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT backed_up boolean, OUT start_within_us bigint, OUT new_pattern text)
+CREATE OR REPLACE FUNCTION @schema@.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, p_open_lanes text[] DEFAULT NULL::text[], p_remarks jsonb DEFAULT NULL::jsonb, OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT messages text, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT backed_up boolean, OUT start_within_us bigint, OUT new_pattern text)
  RETURNS record
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -932,7 +1014,7 @@ begin
     end if;
 
     if v_mine.id is not null then
-        v_settled := @schema@.settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_lanes);
+        v_settled := @schema@.settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_remarks, p_lanes);
         v_mine := v_settled.l;
         v_moved := v_settled.settled;
         stalled := v_settled.stalled;
@@ -1040,6 +1122,12 @@ begin
     end if;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.failing_since(t @schema@.tenants, p_now timestamp with time zone)
+ RETURNS timestamp with time zone
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select case when t.lapses_at > p_now then t.failing_since end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.find_jobs(p_topic text, p_uuid text, p_unique_key text)
  RETURNS bigint[]
  LANGUAGE plpgsql
@@ -1072,7 +1160,7 @@ begin
     return array[v_id];
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[])
+CREATE OR REPLACE FUNCTION @schema@.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[], p_remarks jsonb DEFAULT NULL::jsonb)
  RETURNS void
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -1092,7 +1180,7 @@ begin
     end if;
     select * into s from @schema@.subscriptions where id = p_subscription;
     -- A plain success leaves no entry, and is deleted without being read back.
-    if p_ids <> '{}' and p_lease is not null then
+    if p_ids <> '{}' and p_lease is not null and p_remarks is null then
         delete from @schema@.deliveries
         where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
           and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
@@ -1103,7 +1191,7 @@ begin
     end if;
     for i in 1 .. cardinality(p_runs) by 2 loop
         delete from @schema@.deliveries
-        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease
+        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease and p_remarks is null
           and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
         get diagnostics v_deleted = row_count;
         if v_deleted <= p_runs[i + 1] - p_runs[i] then
@@ -1120,7 +1208,7 @@ begin
         returning d, message_id, attempts, last_error
     ), ended as (
         select g.*, c.at, case when c.outcome is null then p_who else c.who end as who,
-               coalesce(c.outcome, case when p_lease is null then 'discarded' else 'succeeded' end) as outcome
+               coalesce(c.outcome, case when p_lease is null or p_remarks -> g.message_id::text -> 'discard' = 'true' then 'discarded' else 'succeeded' end) as outcome
         from gone g left join lateral (select * from @schema@.withdrawn(g.message_id, g.d) where @schema@.is_queue(s)) c on true
     )
     select count(*) filter (where outcome <> 'succeeded'), array_agg(row(
@@ -1128,8 +1216,8 @@ begin
         who, case when outcome <> 'succeeded' then last_error end)::@schema@.entry)
     into v_unsuccessful, v_entries
     from ended e
-    where outcome <> 'succeeded' or message_id <= s.known_after or exists (select from @schema@.last_entry(s.id, e.message_id));
-    perform @schema@.note(s.id, v_entries);
+    where outcome <> 'succeeded' or message_id <= s.known_after or p_remarks ? message_id::text or exists (select from @schema@.last_entry(s.id, e.message_id));
+    perform @schema@.note(s.id, v_entries, p_remarks);
     update @schema@.subscriptions set unsuccessful = unsuccessful + v_unsuccessful where id = s.id and v_unsuccessful > 0;
 end $$;
 
@@ -1175,7 +1263,8 @@ CREATE OR REPLACE FUNCTION @schema@.first_suspect(p_subscription integer)
 AS $$
     select * from @schema@.deliveries d
     where d.subscription_id = p_subscription and @schema@.in_pile(d, 'apart')
-      and (select t.opens_at from @schema@.tenants t where t.subscription_id = p_subscription and t.name = d.tenant) is null
+      and (select t.opens_at is null or t.probe_at <= statement_timestamp() is true from @schema@.tenants t
+           where t.subscription_id = p_subscription and t.name = d.tenant) is not false
     order by d.due_at, d.message_id
     limit 1
 $$;
@@ -1337,7 +1426,7 @@ begin
     behind := @schema@.open_tenants(s) or behind or (v_ahead and more);
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.give_back(s @schema@.subscriptions, l @schema@.leases, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[])
+CREATE OR REPLACE FUNCTION @schema@.give_back(s @schema@.subscriptions, l @schema@.leases, p_ids bigint[], p_failures jsonb, p_remarks jsonb, OUT stalled bigint[], OUT stalled_lanes text[])
  RETURNS record
  LANGUAGE plpgsql
 AS $$
@@ -1388,7 +1477,34 @@ begin
         select row(message_id, failed_at, case when p_failures -> message_id::text -> 'lapsed' = 'true' then 'crashed' else 'failed' end,
                    attempts, l.worker, last_error)::@schema@.entry
         from @schema@.deliveries
-        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
+        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id
+    ), p_remarks);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.give_up(p_subscription integer, p_tenant text, p_after interval, p_topic text, p_notice jsonb, p_notify boolean)
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET "TimeZone" TO 'UTC'
+AS $$
+declare
+    t       @schema@.tenants;
+    v_since timestamptz;
+begin
+    for locked in 0 .. 1 loop
+        perform @schema@.lock_subscription(p_subscription) where locked = 1;
+        t := @schema@.tenant_row(p_subscription, p_tenant);
+        v_since := @schema@.failing_since(t, clock_timestamp());
+        if (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
+            return;
+        end if;
+    end loop;
+    v_since := coalesce(v_since, clock_timestamp());
+    update @schema@.tenants set given_up = true, failing_since = v_since, lapses_at = greatest(lapses_at, clock_timestamp() + interval '1 day')
+    where subscription_id = p_subscription and name = p_tenant;
+    if found then
+        perform @schema@.publish(p_topic, p_notice || jsonb_build_object('since', v_since), notify => p_notify, priority => 1);
+    end if;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.has_lined(s @schema@.subscriptions, p_paused boolean, p_upto bigint)
@@ -1409,6 +1525,12 @@ begin
         cross join lateral (select from @schema@.line_from(s.id, t.name, h) where message_id + 0 <= p_upto limit 1) d
         where t.subscription_id = s.id and t.paused = p_paused);
 end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.has_probes(s @schema@.subscriptions)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE
+AS $$ select s.consumer_group = 'jobs' and s.pattern = '$job/outbox.endpoints/*' $$;
 
 CREATE OR REPLACE FUNCTION @schema@.has_requests(s @schema@.subscriptions)
  RETURNS boolean
@@ -1465,6 +1587,53 @@ begin
     group by t;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.heed(s @schema@.subscriptions, p_lease bigint, p_remarks jsonb, p_failures jsonb)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $$
+declare
+    c_down     constant integer := 3;
+    c_shortest constant interval := '1 second';
+    c_silence  constant interval := '1 day'; -- after the last retry was due
+    v_now timestamptz := clock_timestamp();
+    t     @schema@.tenants;
+    r     record;
+begin
+    for r in
+        select d.tenant, bool_or(k.sign = 'well') as well, bool_or(k.sign = 'refused') as refused, bool_or(k.slow) as slow,
+               sum(case k.sign when 'failed' then 1 when 'down' then c_down else 0 end) as strikes,
+               @schema@.microseconds(max(k.wait_us)) as wait, @schema@.microseconds(max(k.longest_us)) as longest,
+               @schema@.microseconds(coalesce(max((p_failures -> e.key ->> 'delay_us')::bigint), 0)) as retry
+        from jsonb_each(p_remarks) e
+        cross join lateral jsonb_to_record(e.value) k (sign text, slow boolean, wait_us bigint, longest_us bigint)
+        cross join lateral (
+            select tenant from @schema@.deliveries
+            where message_id = e.key::bigint and subscription_id = s.id and lease_id = p_lease and cancelled is null offset 0) d
+        where d.tenant <> '' and k.sign is not null
+        group by d.tenant
+        having bool_or(k.sign <> 'well' or k.wait_us is not null) or exists (
+            select from @schema@.tenants where subscription_id = s.id and name = d.tenant and coalesce(failing_since, asked_until) is not null offset 0)
+    loop
+        t := @schema@.tenant_row(s.id, r.tenant);
+        if r.well or @schema@.failing_since(t, v_now) is null then
+            select null, null, null, null, null into t.failing_since, t.lapses_at, t.strikes, t.given_up, t.rests_until;
+        end if;
+        t.asked_until := greatest(case when t.asked_until > v_now then t.asked_until end, v_now + r.wait);
+        if not r.well then
+            t.failing_since := coalesce(t.failing_since, v_now);
+            t.strikes := case when r.refused then 0 else least(coalesce(t.strikes, 0) + r.strikes, c_down) end;
+            -- It rests for as long as it has failed, so the rests double.
+            t.rests_until := case when t.strikes = c_down
+                then v_now + least(greatest(v_now - t.failing_since, c_shortest), r.longest) * (1 - random() / 4) end;
+            t.lapses_at := greatest(t.lapses_at, greatest(v_now + r.retry, t.rests_until, t.asked_until) + c_silence);
+        end if;
+        update @schema@.tenants
+        set failing_since = t.failing_since, lapses_at = t.lapses_at, strikes = t.strikes, given_up = t.given_up,
+            rests_until = t.rests_until, asked_until = t.asked_until, slow = r.slow is true and not r.well
+        where subscription_id = s.id and name = t.name;
+    end loop;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.held_by(s @schema@.subscriptions, p_tenant text)
  RETURNS text
  LANGUAGE plpgsql
@@ -1477,7 +1646,7 @@ begin
         v_own := @schema@.tenant_held_by(@schema@.tenant_row(s.id, p_tenant));
     end if;
     return case
-        when v_own = 'tenant_paused' then v_own
+        when v_own in ('tenant_paused', 'tenant_down') then v_own
         when @schema@.places_left(s, null) <= 0 and @schema@.is_worked(s.id) then 'concurrency'
         when @schema@.just_closed(s.opens_at) then 'rate'
         else v_own end;
@@ -2302,6 +2471,32 @@ begin
     return array(select unnest(p_lanes) intersect select unnest(v_parked));
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.mend_endpoint(p_topic text, p_prefix text, p_before bigint, p_drop boolean, OUT changed bigint, OUT next bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    c_rows constant integer := 2000;
+    s     @schema@.subscriptions;
+    v_ids bigint[] := @schema@.endpoint_jobs(p_topic, p_prefix, p_before, c_rows);
+begin
+    next := v_ids[c_rows];
+    select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = @schema@.queue_of(p_topic);
+    v_ids := array(
+        select id from @schema@.messages m
+        where id = any (v_ids) and (
+            s.id is null or not @schema@.admitted(s, m.id, m.xid)
+            or exists (select from @schema@.deliveries where message_id = m.id and subscription_id = s.id offset 0)));
+    changed := case
+        when v_ids = '{}' then 0
+        when p_drop then @schema@.end_jobs(v_ids, 'cancelled', null)
+        when s.id is null then 0
+        else @schema@.run_now(s.id, v_ids) end;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.microseconds(us double precision)
  RETURNS interval
  LANGUAGE sql
@@ -2331,6 +2526,9 @@ begin
         select opens_at from @schema@.tenants where subscription_id = s.id and opens_at < 'infinity' order by opens_at limit 1));
     if @schema@.places_left(s, null) <= 0 then
         return v_next;
+    end if;
+    if @schema@.has_probes(s) then
+        v_take := least(v_take, @schema@.next_probe(s.id));
     end if;
     if s.turns is not null then
         v_take := now();
@@ -2373,6 +2571,21 @@ begin
     end loop;
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.next_probe(p_subscription integer)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return least(
+        (select probe_at from @schema@.tenants
+         where subscription_id = p_subscription and not slow and probe_at < 'infinity' and rank is not null order by probe_at limit 1),
+        (select probe_at from @schema@.tenants
+         where subscription_id = p_subscription and slow and probe_at < 'infinity' and rank is not null
+           and not exists (select from @schema@.tenants where subscription_id = p_subscription and slow and probe_at = 'infinity')
+         order by probe_at limit 1));
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.next_start(rate jsonb, started_at timestamp with time zone, now timestamp with time zone)
  RETURNS timestamp with time zone
  LANGUAGE plpgsql
@@ -2387,7 +2600,7 @@ begin
     return greatest(started_at + @schema@.microseconds(@schema@.gap_us(rate)), now - @schema@.microseconds(@schema@.slack_us(rate)));
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.note(p_subscription integer, p_entries @schema@.entry[])
+CREATE OR REPLACE FUNCTION @schema@.note(p_subscription integer, p_entries @schema@.entry[], p_remarks jsonb DEFAULT NULL::jsonb)
  RETURNS void
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
@@ -2410,12 +2623,13 @@ begin
         return;
     end if;
     with added as (
-        insert into @schema@.history as h (message_id, subscription_id, n, at, kind, attempt, who, error)
-        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, '')
+        insert into @schema@.history as h (message_id, subscription_id, n, at, kind, attempt, who, error, detail)
+        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, ''),
+               p_remarks -> e.message_id::text -> 'detail'
         from unnest(p_entries) e
         left join lateral @schema@.last_entry(p_subscription, e.message_id) last on true
         where (last.kind, last.at) is distinct from (e.kind, e.at) -- a replay passes a cancelled job by again
-        returning row(message_id, subscription_id, n, at, kind, attempt, null, null)::@schema@.history as entry
+        returning row(message_id, subscription_id, n, at, kind, attempt, null, null, null)::@schema@.history as entry
     )
     select array(select entry from added where (entry).n > c_latest + 1) into v_long;
     foreach h in array v_long loop
@@ -2435,13 +2649,13 @@ begin
     end if;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.note_failures(p_subscription integer, p_entries @schema@.entry[])
+CREATE OR REPLACE FUNCTION @schema@.note_failures(p_subscription integer, p_entries @schema@.entry[], p_remarks jsonb DEFAULT NULL::jsonb)
  RETURNS void
  LANGUAGE plpgsql
 AS $$
 begin
     if cardinality(p_entries) > 0 then
-        perform @schema@.note(p_subscription, p_entries);
+        perform @schema@.note(p_subscription, p_entries, p_remarks);
         update @schema@.subscriptions
         set failing_since = coalesce(failing_since, clock_timestamp()), failed_runs = failed_runs + cardinality(p_entries)
         where id = p_subscription;
@@ -2741,6 +2955,62 @@ AS $$
         when (metadata ? '_outbox_priority') is not true then case when metadata ? '_outbox_tenant' then 0 end
         when metadata ->> '_outbox_priority' ~ '^-?[0-9]{1,9}$' then greatest(least((metadata ->> '_outbox_priority')::integer, 1000), -1000)
         else 0 end::smallint
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.probe(s @schema@.subscriptions, INOUT w @schema@.request, p_now timestamp with time zone, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[], OUT tenants text[])
+ RETURNS record
+ LANGUAGE plpgsql
+AS $$
+#variable_conflict use_column
+declare
+    c_most  constant integer := least((w.room + 1) / 2, 128);
+    c_share constant integer := greatest(least(w.slots, (s.in_force -> 'concurrency')::integer) / 4, 1);
+    v_round  record;
+    v_leased record;
+begin
+    ids := '{}';
+    select array_agg((due.t).name) as rested, array_agg(d.offer) filter (where d.address is not null) as offers,
+           array_agg(d.address) filter (where d.address is not null) as rows, array_agg((due.t).name) filter (where d.address is not null) as tenants,
+           array_agg(d.attempts) filter (where d.address is not null) as attempts,
+           array_agg(d.suspicion::integer) filter (where d.address is not null) as suspicions
+    into v_round
+    from (
+        (select t from @schema@.tenants t
+         where subscription_id = s.id and slow and probe_at < 'infinity' and rank is not null and probe_at <= p_now
+         order by probe_at limit greatest(c_share - @schema@.slow_probes(s.id), 0))
+        union all
+        (select t from @schema@.tenants t
+         where subscription_id = s.id and not slow and probe_at < 'infinity' and rank is not null and probe_at <= p_now
+         order by probe_at)
+        limit c_most) due
+    left join lateral @schema@.probe_of(due.t) d on true;
+    if v_round.rested is null then
+        return;
+    end if;
+    v_leased := @schema@.lease(s.id, w, v_round.offers, null, v_round.rows);
+    w := v_leased.w;
+    ids := v_leased.ids;
+    attempts := v_round.attempts[:cardinality(ids)];
+    suspicions := v_round.suspicions[:cardinality(ids)];
+    lanes := array(select lane from unnest(v_round.offers[:cardinality(ids)]) where lane <> '');
+    tenants := v_round.tenants[:cardinality(ids)];
+    perform @schema@.review_tenants(s, p_now, v_round.rested, tenants, null);
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.probe_of(t @schema@.tenants)
+ RETURNS TABLE(offer @schema@.arrival, attempts integer, suspicion smallint, address tid)
+ LANGUAGE sql
+ STABLE
+AS $$
+    (select * from (
+        select @schema@.offer_of(d), d.attempts, d.suspicion, d.ctid from @schema@.deliveries d
+        where t.asked_until is null and d.subscription_id = t.subscription_id and coalesce(d.tenant, '') = t.name and d.rank >= t.rank and d.rank <= t.rank
+        order by d.rank desc, d.due_at desc, d.message_id desc
+        limit 64) newest
+     where newest.attempts = 0)
+    union all
+    select offer, attempts, suspicion, address from @schema@.line_from(t.subscription_id, t.name, t.heads[1])
+    limit 1
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.promote(p_subscription integer, p_lanes text[], p_held text[])
@@ -3071,6 +3341,11 @@ begin
     t.opens_at := case
         when t.paused or t.running >= nullif((v_limits -> 'tenant_concurrency')::integer, 0) then 'infinity'
         else @schema@.closed_until(v_limits -> 'tenant_rate', t.started_at, p_now) end;
+    t.probe_at := null;
+    if coalesce(t.rests_until, t.asked_until) is not null then
+        t.probe_at := case when t.running > 0 then 'infinity' when not t.paused then greatest(t.rests_until, t.asked_until, t.opens_at) end;
+        t.opens_at := 'infinity';
+    end if;
     return t;
 end $$;
 
@@ -3218,6 +3493,31 @@ begin
     return cardinality(v_lanes);
 end $$;
 
+CREATE OR REPLACE FUNCTION @schema@.resend(p_topic text, p_prefix text, p_id bigint, p_notify boolean)
+ RETURNS bigint
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_job record := @schema@.job_standing(p_id);
+    d     @schema@.deliveries := v_job.d;
+begin
+    if not exists (select from @schema@.messages where id = p_id and (topic, starts_with(key, p_prefix)) is not distinct from (p_topic, true)) then
+        return null;
+    elsif v_job.state = 'dead' then
+        perform @schema@.requeue(d.subscription_id, array[p_id], null);
+    elsif v_job.state is not null and not v_job.stopping then
+        perform @schema@.run_now(d.subscription_id, array[p_id]) where d.subscription_id is not null;
+    else
+        insert into @schema@.messages (topic, key, uuid, metadata, payload, max_attempts)
+        select topic, key, uuid, metadata, payload, max_attempts from @schema@.messages where id = p_id
+        returning id into p_id;
+        perform @schema@.wake(p_topic) where p_notify;
+    end if;
+    return p_id;
+end $$;
+
 CREATE OR REPLACE FUNCTION @schema@.reshape_page(s @schema@.subscriptions, p_step text, p_after bigint, OUT upto bigint, OUT changed bigint)
  RETURNS record
  LANGUAGE plpgsql
@@ -3335,8 +3635,8 @@ begin
         return;
     end if;
     with reviewed as materialized (
-        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at,
-               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
+        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at, t.probe_at,
+               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null and t.failing_since is null as idle
         from (
             select name, sum(started)::integer as started, sum(ended)::integer as ended
             from (select unnest(p_names), 0, 0 union all select unnest(p_started), 1, 0 union all select unnest(p_ended), 0, 1) u (name, started, ended)
@@ -3352,10 +3652,11 @@ begin
     ), deleted as (
         delete from @schema@.tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
     )
-    insert into @schema@.tenants (subscription_id, name, rank, heads, running, started_at, opens_at)
-    select s.id, name, rank, heads, running, started_at, opens_at from reviewed where not idle
+    insert into @schema@.tenants (subscription_id, name, rank, heads, running, started_at, opens_at, probe_at)
+    select s.id, name, rank, heads, running, started_at, opens_at, probe_at from reviewed where not idle
     on conflict (subscription_id, name) do update
-    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
+    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at,
+        opens_at = excluded.opens_at, probe_at = excluded.probe_at;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.rewind(p_subscription integer, p_first bigint, p_consumer text, p_since timestamp with time zone)
@@ -3494,6 +3795,7 @@ declare
     v_now   timestamptz;
     v_seen  record;
     v_taken record;
+    v_tenants text[];
 begin
     if s.in_force is not null then
         w.room := greatest(least(w.room, least(w.slots, @schema@.places_left(s, w.lease)) - @schema@.lease_size(p_mine)), 0);
@@ -3508,19 +3810,29 @@ begin
 
     v_now := clock_timestamp();
     w.room := least(w.room, @schema@.starts_allowed(v_rate, s.started_at, v_now));
+    if w.room > 0 and @schema@.has_probes(s) then
+        v_taken := @schema@.probe(s, w, v_now);
+        w := v_taken.w;
+        ids := v_taken.ids;
+        attempts := v_taken.attempts;
+        suspicions := v_taken.suspicions;
+        lanes := v_taken.lanes;
+        v_tenants := v_taken.tenants;
+    end if;
     v_taken := @schema@.take_turns(s, w, v_now);
     w := v_taken.w;
-    ids := v_taken.ids;
-    attempts := v_taken.attempts;
-    suspicions := v_taken.suspicions;
-    lanes := v_taken.lanes;
+    ids := ids || v_taken.ids;
+    attempts := attempts || v_taken.attempts;
+    suspicions := suspicions || v_taken.suspicions;
+    lanes := lanes || v_taken.lanes;
+    v_tenants := v_tenants || v_taken.tenants;
     if s.in_force is null or ids = '{}' then
         return;
     end if;
 
     start_by := v_now + @schema@.microseconds(least(@schema@.slack_us(s.in_force -> 'tenant_rate'), (
         select min(@schema@.slack_us(limits -> 'tenant_rate')) from @schema@.tenants
-        where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
+        where subscription_id = s.id and name = any (v_tenants) and limits is not null)));
     if v_rate is not null then
         -- The later they count as leased, the more of the slack is left to the worker.
         v_now := clock_timestamp();
@@ -3546,7 +3858,7 @@ begin
     return true;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.settle(s @schema@.subscriptions, INOUT l @schema@.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[], OUT settled integer)
+CREATE OR REPLACE FUNCTION @schema@.settle(s @schema@.subscriptions, INOUT l @schema@.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_remarks jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[], OUT settled integer)
  RETURNS record
  LANGUAGE plpgsql
 AS $$
@@ -3564,13 +3876,16 @@ begin
     if l.claim > p_known then
         v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(s, l, p_known));
     end if;
+    if p_remarks is not null and @schema@.has_probes(s) then
+        perform @schema@.heed(s, l.id, p_remarks, p_failures);
+    end if;
     if s.counts_tenants then
         perform @schema@.free_places(s, l.id, p_acks || array(
             select generate_series(p_ack_runs[i], p_ack_runs[i + 1]) from generate_series(1, cardinality(p_ack_runs), 2) i));
     end if;
-    perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
+    perform @schema@.finish(s.id, l.id, l.worker, p_acks, p_ack_runs, p_remarks);
     if p_given_back <> '{}' then
-        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l, p_given_back, p_failures) g;
+        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from @schema@.give_back(s, l, p_given_back, p_failures, p_remarks) g;
         v_left := v_left - @schema@.ranges_of(stalled);
     end if;
     if (p_acks <> '{}' or p_ack_runs <> '{}') and (s.failing_since is not null or p_given_back <> '{}') then
@@ -3593,6 +3908,15 @@ CREATE OR REPLACE FUNCTION @schema@.slack_us(rate jsonb)
  LANGUAGE sql
  IMMUTABLE
 AS $$ select case when (rate -> 'count')::float8 > 0 then least(0.015 * (rate -> 'per_us')::float8, 2e6) end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.slow_probes(p_subscription integer)
+ RETURNS integer
+ LANGUAGE plpgsql
+ STABLE
+AS $$
+begin
+    return (select count(*) from @schema@.tenants where subscription_id = p_subscription and slow and probe_at = 'infinity');
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.starts_allowed(rate jsonb, started_at timestamp with time zone, now timestamp with time zone)
  RETURNS integer
@@ -4001,6 +4325,9 @@ CREATE OR REPLACE FUNCTION @schema@.tenant_held_by(t @schema@.tenants)
 AS $$
     select case
         when t.paused then 'tenant_paused'
+        -- Once its rest is over, a live worker probes it or has others to probe first.
+        when coalesce(t.rests_until, t.asked_until) is not null then case
+            when @schema@.just_closed(greatest(t.rests_until, t.asked_until)) or @schema@.is_worked(t.subscription_id) then 'tenant_down' end
         when t.opens_at = 'infinity' then case when @schema@.is_worked(t.subscription_id) then 'tenant_concurrency' end
         when @schema@.just_closed(t.opens_at) then 'tenant_rate' end
 $$;
@@ -4028,6 +4355,9 @@ declare
     v_limits jsonb := @schema@.tenant_limits(s.in_force, t.name, t.limits);
     v_places integer := nullif((v_limits -> 'tenant_concurrency')::integer, 0) - t.running;
 begin
+    if coalesce(t.rests_until, t.asked_until) is not null then
+        return (t.probe_at <= p_now is true)::integer;
+    end if;
     return case when v_places <= 0 then 0 else least(v_places, @schema@.starts_allowed(v_limits -> 'tenant_rate', t.started_at, p_now)) end;
 end $$;
 

@@ -135,6 +135,27 @@ CREATE TYPE outbox.sweep AS (
 );
 
 
+--
+-- Name: acquit(integer, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.acquit(p_subscription integer, p_tenant text) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    s "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
+begin
+    update "outbox".tenants
+    set failing_since = null, lapses_at = null, strikes = null, given_up = null, rests_until = null, asked_until = null, slow = false
+    where subscription_id = s.id and name = p_tenant and coalesce(failing_since, asked_until) is not null;
+    if found then
+        perform "outbox".review_tenants(s, clock_timestamp(), array[p_tenant], null, null);
+        update "outbox".subscriptions set resumed_at = clock_timestamp() where id = s.id;
+        perform "outbox".wake(s.pattern);
+    end if;
+end $$;
+
+
 SET default_tablespace = '';
 
 SET default_table_access_method = heap;
@@ -1192,6 +1213,76 @@ end $$;
 
 
 --
+-- Name: endpoint_jobs(text, text, bigint, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.endpoint_jobs(p_topic text, p_prefix text, p_before bigint, p_limit integer) RETURNS bigint[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    v_end   text := left(p_prefix, -1) || '0'; -- which follows the slash
+    v_whole boolean := exists (select from pg_index where indexrelid = to_regclass('"outbox".messages_by_key') and indisvalid);
+    v_ids   bigint[] := '{}';
+    v_found bigint[];
+    v_bucket bigint;
+begin
+    loop
+        v_bucket := (select max(id) >> 15 from "outbox".messages where id < p_before);
+        exit when v_bucket is null or cardinality(v_ids) = p_limit;
+        if v_whole then -- an upgrade has yet to replace the index of version 1
+            v_found := array(select id from "outbox".messages where key <> '' and key >= p_prefix and key < v_end and id + 0 < p_before order by id + 0 desc);
+        else
+            v_found := array(
+                select id from "outbox".messages
+                where id >> 15 = v_bucket and key <> '' and key >= p_prefix and key < v_end and id + 0 < p_before order by id + 0 desc);
+        end if;
+        v_ids := v_ids || array(
+            select found.id from unnest(v_found) found (id) where (select topic from "outbox".messages m where m.id = found.id) = p_topic
+            limit p_limit - cardinality(v_ids));
+        exit when v_whole;
+        p_before := v_bucket << 15;
+    end loop;
+    return v_ids;
+end $$;
+
+
+--
+-- Name: endpoint_log(text, text, bigint, integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.endpoint_log(p_topic text, p_prefix text, p_before bigint, p_limit integer) RETURNS json
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    SET "TimeZone" TO 'UTC'
+    AS $$
+declare
+    s "outbox".subscriptions;
+begin
+    select * into s from "outbox".subscriptions where consumer_group = 'jobs' and pattern = "outbox".queue_of(p_topic);
+    return (
+        select json_agg(json_build_object(
+            'id', m.id, 'uuid', m.uuid, 'metadata', m.metadata, 'state', j.state,
+            'outcome', case when j.state is null then ("outbox".ending(s, m.id)).outcome end,
+            'due_at', case when j.state = 'waiting' and due.at > clock_timestamp() then least(due.at, '9999-12-31Z') end,
+            'attempts', (
+                select json_agg(json_build_object('at', at, 'detail', detail) order by n) from "outbox".history
+                where message_id = m.id and subscription_id = s.id and (detail is not null or kind = 'crashed'))
+        ) order by m.id desc)
+        from unnest("outbox".endpoint_jobs(p_topic, p_prefix, p_before, p_limit)) page (id)
+        cross join lateral (select id, uuid, metadata from "outbox".messages where id = page.id offset 0) m
+        cross join lateral "outbox".job_standing(m.id) j
+        cross join lateral (
+            select greatest((j.d).due_at, t.rests_until, t.asked_until) from "outbox".tenant_row(s.id, "outbox".tenant_of(m.metadata)) t) due (at));
+end $$;
+
+
+--
 -- Name: enforce(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1200,7 +1291,8 @@ CREATE FUNCTION outbox.enforce(s outbox.subscriptions) RETURNS void
     AS $$
 declare
     v_was jsonb := s.in_force;
-    v_own boolean := exists (select from "outbox".tenants where subscription_id = s.id and limits is not null);
+    -- Then some tenants have limits of their own, as one that is down has.
+    v_own boolean := "outbox".has_probes(s) or exists (select from "outbox".tenants where subscription_id = s.id and limits is not null);
     v_now timestamptz := clock_timestamp();
 begin
     select coalesce(jsonb_object_agg(key, value), case when v_own then '{}'::jsonb end) into s.in_force
@@ -1280,10 +1372,10 @@ end $$;
 
 
 --
--- Name: exchange(integer, boolean, boolean, bigint, bigint, bigint, interval, boolean, integer, bigint, integer, integer, boolean, integer, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[], text, text, interval, text, integer, bigint[], bigint[], integer, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: exchange(integer, boolean, boolean, bigint, bigint, bigint, interval, boolean, integer, bigint, integer, integer, boolean, integer, boolean, bigint[], bigint[], bigint[], jsonb, boolean, text[], text[], text, text, interval, text, integer, bigint[], bigint[], integer, text[], jsonb); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, p_open_lanes text[] DEFAULT NULL::text[], OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT messages text, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT backed_up boolean, OUT start_within_us bigint, OUT new_pattern text) RETURNS record
+CREATE FUNCTION outbox.exchange(p_subscription integer, p_serial boolean, p_dead_blocks boolean, p_lease bigint, p_claim bigint, p_known bigint, p_lease_time interval, p_notify boolean, p_room integer, p_bytes bigint, p_run integer, p_slots integer, p_suspect boolean, p_admit integer, p_hungry boolean, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_holding boolean, p_lanes text[], p_full_lanes text[], p_group text DEFAULT NULL::text, p_pattern text DEFAULT NULL::text, p_keep_alive interval DEFAULT NULL::interval, p_worker text DEFAULT NULL::text, p_slow integer DEFAULT 0, p_slow_ids bigint[] DEFAULT NULL::bigint[], p_slow_us bigint[] DEFAULT NULL::bigint[], p_ahead integer DEFAULT 1000, p_open_lanes text[] DEFAULT NULL::text[], p_remarks jsonb DEFAULT NULL::jsonb, OUT status text, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT bytes bigint, OUT messages text, OUT stalled bigint[], OUT more boolean, OUT contended boolean, OUT wait_us bigint, OUT behind boolean, OUT backed_up boolean, OUT start_within_us bigint, OUT new_pattern text) RETURNS record
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -1365,7 +1457,7 @@ begin
     end if;
 
     if v_mine.id is not null then
-        v_settled := "outbox".settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_lanes);
+        v_settled := "outbox".settle(s, v_mine, p_known, p_acks, p_ack_runs, p_given_back, p_failures, p_remarks, p_lanes);
         v_mine := v_settled.l;
         v_moved := v_settled.settled;
         stalled := v_settled.stalled;
@@ -1475,6 +1567,41 @@ end $$;
 
 
 --
+-- Name: tenants; Type: TABLE; Schema: outbox; Owner: -
+--
+
+CREATE TABLE outbox.tenants (
+    subscription_id integer NOT NULL,
+    running integer DEFAULT 0 NOT NULL,
+    rank smallint,
+    paused boolean DEFAULT false NOT NULL,
+    started_at timestamp with time zone,
+    opens_at timestamp with time zone,
+    name text NOT NULL COLLATE pg_catalog."C",
+    heads outbox.place[],
+    limits jsonb,
+    failing_since timestamp with time zone,
+    lapses_at timestamp with time zone,
+    rests_until timestamp with time zone,
+    asked_until timestamp with time zone,
+    probe_at timestamp with time zone,
+    strikes smallint,
+    given_up boolean,
+    slow boolean DEFAULT false NOT NULL
+)
+WITH (fillfactor='70', autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='1000');
+
+
+--
+-- Name: failing_since(outbox.tenants, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.failing_since(t outbox.tenants, p_now timestamp with time zone) RETURNS timestamp with time zone
+    LANGUAGE sql IMMUTABLE
+    AS $$ select case when t.lapses_at > p_now then t.failing_since end $$;
+
+
+--
 -- Name: find_jobs(text, text, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -1510,10 +1637,10 @@ end $_$;
 
 
 --
--- Name: finish(integer, bigint, text, bigint[], bigint[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: finish(integer, bigint, text, bigint[], bigint[], jsonb); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[]) RETURNS void
+CREATE FUNCTION outbox.finish(p_subscription integer, p_lease bigint, p_who text, p_ids bigint[], p_runs bigint[] DEFAULT '{}'::bigint[], p_remarks jsonb DEFAULT NULL::jsonb) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -1532,7 +1659,7 @@ begin
     end if;
     select * into s from "outbox".subscriptions where id = p_subscription;
     -- A plain success leaves no entry, and is deleted without being read back.
-    if p_ids <> '{}' and p_lease is not null then
+    if p_ids <> '{}' and p_lease is not null and p_remarks is null then
         delete from "outbox".deliveries
         where message_id = any (p_ids) and subscription_id = s.id and lease_id = p_lease
           and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
@@ -1543,7 +1670,7 @@ begin
     end if;
     for i in 1 .. cardinality(p_runs) by 2 loop
         delete from "outbox".deliveries
-        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease
+        where message_id between p_runs[i] and p_runs[i + 1] and subscription_id = s.id and lease_id = p_lease and p_remarks is null
           and failed_at is null and cancelled is null and message_id + 0 > s.known_after;
         get diagnostics v_deleted = row_count;
         if v_deleted <= p_runs[i + 1] - p_runs[i] then
@@ -1560,7 +1687,7 @@ begin
         returning d, message_id, attempts, last_error
     ), ended as (
         select g.*, c.at, case when c.outcome is null then p_who else c.who end as who,
-               coalesce(c.outcome, case when p_lease is null then 'discarded' else 'succeeded' end) as outcome
+               coalesce(c.outcome, case when p_lease is null or p_remarks -> g.message_id::text -> 'discard' = 'true' then 'discarded' else 'succeeded' end) as outcome
         from gone g left join lateral (select * from "outbox".withdrawn(g.message_id, g.d) where "outbox".is_queue(s)) c on true
     )
     select count(*) filter (where outcome <> 'succeeded'), array_agg(row(
@@ -1568,8 +1695,8 @@ begin
         who, case when outcome <> 'succeeded' then last_error end)::"outbox".entry)
     into v_unsuccessful, v_entries
     from ended e
-    where outcome <> 'succeeded' or message_id <= s.known_after or exists (select from "outbox".last_entry(s.id, e.message_id));
-    perform "outbox".note(s.id, v_entries);
+    where outcome <> 'succeeded' or message_id <= s.known_after or p_remarks ? message_id::text or exists (select from "outbox".last_entry(s.id, e.message_id));
+    perform "outbox".note(s.id, v_entries, p_remarks);
     update "outbox".subscriptions set unsuccessful = unsuccessful + v_unsuccessful where id = s.id and v_unsuccessful > 0;
 end $$;
 
@@ -1675,7 +1802,8 @@ CREATE FUNCTION outbox.first_suspect(p_subscription integer) RETURNS SETOF outbo
     AS $$
     select * from "outbox".deliveries d
     where d.subscription_id = p_subscription and "outbox".in_pile(d, 'apart')
-      and (select t.opens_at from "outbox".tenants t where t.subscription_id = p_subscription and t.name = d.tenant) is null
+      and (select t.opens_at is null or t.probe_at <= statement_timestamp() is true from "outbox".tenants t
+           where t.subscription_id = p_subscription and t.name = d.tenant) is not false
     order by d.due_at, d.message_id
     limit 1
 $$;
@@ -1894,10 +2022,10 @@ end $$;
 
 
 --
--- Name: give_back(outbox.subscriptions, outbox.leases, bigint[], jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: give_back(outbox.subscriptions, outbox.leases, bigint[], jsonb, jsonb); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.give_back(s outbox.subscriptions, l outbox.leases, p_ids bigint[], p_failures jsonb, OUT stalled bigint[], OUT stalled_lanes text[]) RETURNS record
+CREATE FUNCTION outbox.give_back(s outbox.subscriptions, l outbox.leases, p_ids bigint[], p_failures jsonb, p_remarks jsonb, OUT stalled bigint[], OUT stalled_lanes text[]) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
@@ -1947,7 +2075,38 @@ begin
         select row(message_id, failed_at, case when p_failures -> message_id::text -> 'lapsed' = 'true' then 'crashed' else 'failed' end,
                    attempts, l.worker, last_error)::"outbox".entry
         from "outbox".deliveries
-        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id));
+        where message_id = any (array(select id from unnest(v_locked) id where p_failures -> id::text -> 'spend' = 'true')) and subscription_id = s.id
+    ), p_remarks);
+end $$;
+
+
+--
+-- Name: give_up(integer, text, interval, text, jsonb, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.give_up(p_subscription integer, p_tenant text, p_after interval, p_topic text, p_notice jsonb, p_notify boolean) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET "TimeZone" TO 'UTC'
+    AS $$
+declare
+    t       "outbox".tenants;
+    v_since timestamptz;
+begin
+    for locked in 0 .. 1 loop
+        perform "outbox".lock_subscription(p_subscription) where locked = 1;
+        t := "outbox".tenant_row(p_subscription, p_tenant);
+        v_since := "outbox".failing_since(t, clock_timestamp());
+        if (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
+            return;
+        end if;
+    end loop;
+    v_since := coalesce(v_since, clock_timestamp());
+    update "outbox".tenants set given_up = true, failing_since = v_since, lapses_at = greatest(lapses_at, clock_timestamp() + interval '1 day')
+    where subscription_id = p_subscription and name = p_tenant;
+    if found then
+        perform "outbox".publish(p_topic, p_notice || jsonb_build_object('since', v_since), notify => p_notify, priority => 1);
+    end if;
 end $$;
 
 
@@ -1971,6 +2130,15 @@ begin
         cross join lateral (select from "outbox".line_from(s.id, t.name, h) where message_id + 0 <= p_upto limit 1) d
         where t.subscription_id = s.id and t.paused = p_paused);
 end $$;
+
+
+--
+-- Name: has_probes(outbox.subscriptions); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.has_probes(s outbox.subscriptions) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    AS $_$ select s.consumer_group = 'jobs' and s.pattern = '$job/outbox.endpoints/*' $_$;
 
 
 --
@@ -2038,6 +2206,57 @@ end $$;
 
 
 --
+-- Name: heed(outbox.subscriptions, bigint, jsonb, jsonb); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.heed(s outbox.subscriptions, p_lease bigint, p_remarks jsonb, p_failures jsonb) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    c_down     constant integer := 3;
+    c_shortest constant interval := '1 second';
+    c_silence  constant interval := '1 day'; -- after the last retry was due
+    v_now timestamptz := clock_timestamp();
+    t     "outbox".tenants;
+    r     record;
+begin
+    for r in
+        select d.tenant, bool_or(k.sign = 'well') as well, bool_or(k.sign = 'refused') as refused, bool_or(k.slow) as slow,
+               sum(case k.sign when 'failed' then 1 when 'down' then c_down else 0 end) as strikes,
+               "outbox".microseconds(max(k.wait_us)) as wait, "outbox".microseconds(max(k.longest_us)) as longest,
+               "outbox".microseconds(coalesce(max((p_failures -> e.key ->> 'delay_us')::bigint), 0)) as retry
+        from jsonb_each(p_remarks) e
+        cross join lateral jsonb_to_record(e.value) k (sign text, slow boolean, wait_us bigint, longest_us bigint)
+        cross join lateral (
+            select tenant from "outbox".deliveries
+            where message_id = e.key::bigint and subscription_id = s.id and lease_id = p_lease and cancelled is null offset 0) d
+        where d.tenant <> '' and k.sign is not null
+        group by d.tenant
+        having bool_or(k.sign <> 'well' or k.wait_us is not null) or exists (
+            select from "outbox".tenants where subscription_id = s.id and name = d.tenant and coalesce(failing_since, asked_until) is not null offset 0)
+    loop
+        t := "outbox".tenant_row(s.id, r.tenant);
+        if r.well or "outbox".failing_since(t, v_now) is null then
+            select null, null, null, null, null into t.failing_since, t.lapses_at, t.strikes, t.given_up, t.rests_until;
+        end if;
+        t.asked_until := greatest(case when t.asked_until > v_now then t.asked_until end, v_now + r.wait);
+        if not r.well then
+            t.failing_since := coalesce(t.failing_since, v_now);
+            t.strikes := case when r.refused then 0 else least(coalesce(t.strikes, 0) + r.strikes, c_down) end;
+            -- It rests for as long as it has failed, so the rests double.
+            t.rests_until := case when t.strikes = c_down
+                then v_now + least(greatest(v_now - t.failing_since, c_shortest), r.longest) * (1 - random() / 4) end;
+            t.lapses_at := greatest(t.lapses_at, greatest(v_now + r.retry, t.rests_until, t.asked_until) + c_silence);
+        end if;
+        update "outbox".tenants
+        set failing_since = t.failing_since, lapses_at = t.lapses_at, strikes = t.strikes, given_up = t.given_up,
+            rests_until = t.rests_until, asked_until = t.asked_until, slow = r.slow is true and not r.well
+        where subscription_id = s.id and name = t.name;
+    end loop;
+end $$;
+
+
+--
 -- Name: held_by(outbox.subscriptions, text); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -2051,7 +2270,7 @@ begin
         v_own := "outbox".tenant_held_by("outbox".tenant_row(s.id, p_tenant));
     end if;
     return case
-        when v_own = 'tenant_paused' then v_own
+        when v_own in ('tenant_paused', 'tenant_down') then v_own
         when "outbox".places_left(s, null) <= 0 and "outbox".is_worked(s.id) then 'concurrency'
         when "outbox".just_closed(s.opens_at) then 'rate'
         else v_own end;
@@ -2448,7 +2667,8 @@ CREATE TABLE outbox.history (
     kind text NOT NULL,
     attempt integer,
     who text,
-    error text
+    error text,
+    detail jsonb
 )
 WITH (autovacuum_vacuum_scale_factor='0.05');
 
@@ -3147,6 +3367,36 @@ end $$;
 
 
 --
+-- Name: mend_endpoint(text, text, bigint, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.mend_endpoint(p_topic text, p_prefix text, p_before bigint, p_drop boolean, OUT changed bigint, OUT next bigint) RETURNS record
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    c_rows constant integer := 2000;
+    s     "outbox".subscriptions;
+    v_ids bigint[] := "outbox".endpoint_jobs(p_topic, p_prefix, p_before, c_rows);
+begin
+    next := v_ids[c_rows];
+    select * into s from "outbox".subscriptions where consumer_group = 'jobs' and pattern = "outbox".queue_of(p_topic);
+    v_ids := array(
+        select id from "outbox".messages m
+        where id = any (v_ids) and (
+            s.id is null or not "outbox".admitted(s, m.id, m.xid)
+            or exists (select from "outbox".deliveries where message_id = m.id and subscription_id = s.id offset 0)));
+    changed := case
+        when v_ids = '{}' then 0
+        when p_drop then "outbox".end_jobs(v_ids, 'cancelled', null)
+        when s.id is null then 0
+        else "outbox".run_now(s.id, v_ids) end;
+end $$;
+
+
+--
 -- Name: microseconds(double precision); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -3181,6 +3431,9 @@ begin
     if "outbox".places_left(s, null) <= 0 then
         return v_next;
     end if;
+    if "outbox".has_probes(s) then
+        v_take := least(v_take, "outbox".next_probe(s.id));
+    end if;
     if s.turns is not null then
         v_take := now();
     else
@@ -3189,24 +3442,6 @@ begin
     end if;
     return least(v_next, case when v_take < s.opens_at then s.opens_at else v_take end);
 end $$;
-
-
---
--- Name: tenants; Type: TABLE; Schema: outbox; Owner: -
---
-
-CREATE TABLE outbox.tenants (
-    subscription_id integer NOT NULL,
-    running integer DEFAULT 0 NOT NULL,
-    rank smallint,
-    paused boolean DEFAULT false NOT NULL,
-    started_at timestamp with time zone,
-    opens_at timestamp with time zone,
-    name text NOT NULL COLLATE pg_catalog."C",
-    heads outbox.place[],
-    limits jsonb
-)
-WITH (fillfactor='70', autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='1000');
 
 
 --
@@ -3245,6 +3480,24 @@ end $$;
 
 
 --
+-- Name: next_probe(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.next_probe(p_subscription integer) RETURNS timestamp with time zone
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return least(
+        (select probe_at from "outbox".tenants
+         where subscription_id = p_subscription and not slow and probe_at < 'infinity' and rank is not null order by probe_at limit 1),
+        (select probe_at from "outbox".tenants
+         where subscription_id = p_subscription and slow and probe_at < 'infinity' and rank is not null
+           and not exists (select from "outbox".tenants where subscription_id = p_subscription and slow and probe_at = 'infinity')
+         order by probe_at limit 1));
+end $$;
+
+
+--
 -- Name: next_start(jsonb, timestamp with time zone, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -3262,10 +3515,10 @@ end $$;
 
 
 --
--- Name: note(integer, outbox.entry[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: note(integer, outbox.entry[], jsonb); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.note(p_subscription integer, p_entries outbox.entry[]) RETURNS void
+CREATE FUNCTION outbox.note(p_subscription integer, p_entries outbox.entry[], p_remarks jsonb DEFAULT NULL::jsonb) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -3287,12 +3540,13 @@ begin
         return;
     end if;
     with added as (
-        insert into "outbox".history as h (message_id, subscription_id, n, at, kind, attempt, who, error)
-        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, '')
+        insert into "outbox".history as h (message_id, subscription_id, n, at, kind, attempt, who, error, detail)
+        select e.message_id, p_subscription, coalesce(last.n, 0) + 1, e.at, e.kind, e.attempt, nullif(e.who, ''), nullif(e.error, ''),
+               p_remarks -> e.message_id::text -> 'detail'
         from unnest(p_entries) e
         left join lateral "outbox".last_entry(p_subscription, e.message_id) last on true
         where (last.kind, last.at) is distinct from (e.kind, e.at) -- a replay passes a cancelled job by again
-        returning row(message_id, subscription_id, n, at, kind, attempt, null, null)::"outbox".history as entry
+        returning row(message_id, subscription_id, n, at, kind, attempt, null, null, null)::"outbox".history as entry
     )
     select array(select entry from added where (entry).n > c_latest + 1) into v_long;
     foreach h in array v_long loop
@@ -3318,15 +3572,15 @@ end $$;
 
 
 --
--- Name: note_failures(integer, outbox.entry[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: note_failures(integer, outbox.entry[], jsonb); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.note_failures(p_subscription integer, p_entries outbox.entry[]) RETURNS void
+CREATE FUNCTION outbox.note_failures(p_subscription integer, p_entries outbox.entry[], p_remarks jsonb DEFAULT NULL::jsonb) RETURNS void
     LANGUAGE plpgsql
     AS $$
 begin
     if cardinality(p_entries) > 0 then
-        perform "outbox".note(p_subscription, p_entries);
+        perform "outbox".note(p_subscription, p_entries, p_remarks);
         update "outbox".subscriptions
         set failing_since = coalesce(failing_since, clock_timestamp()), failed_runs = failed_runs + cardinality(p_entries)
         where id = p_subscription;
@@ -3701,6 +3955,69 @@ CREATE FUNCTION outbox.priority_of(metadata jsonb) RETURNS smallint
         when metadata ->> '_outbox_priority' ~ '^-?[0-9]{1,9}$' then greatest(least((metadata ->> '_outbox_priority')::integer, 1000), -1000)
         else 0 end::smallint
 $_$;
+
+
+--
+-- Name: probe(outbox.subscriptions, outbox.request, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.probe(s outbox.subscriptions, INOUT w outbox.request, p_now timestamp with time zone, OUT ids bigint[], OUT attempts integer[], OUT suspicions integer[], OUT lanes text[], OUT tenants text[]) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+#variable_conflict use_column
+declare
+    c_most  constant integer := least((w.room + 1) / 2, 128);
+    c_share constant integer := greatest(least(w.slots, (s.in_force -> 'concurrency')::integer) / 4, 1);
+    v_round  record;
+    v_leased record;
+begin
+    ids := '{}';
+    select array_agg((due.t).name) as rested, array_agg(d.offer) filter (where d.address is not null) as offers,
+           array_agg(d.address) filter (where d.address is not null) as rows, array_agg((due.t).name) filter (where d.address is not null) as tenants,
+           array_agg(d.attempts) filter (where d.address is not null) as attempts,
+           array_agg(d.suspicion::integer) filter (where d.address is not null) as suspicions
+    into v_round
+    from (
+        (select t from "outbox".tenants t
+         where subscription_id = s.id and slow and probe_at < 'infinity' and rank is not null and probe_at <= p_now
+         order by probe_at limit greatest(c_share - "outbox".slow_probes(s.id), 0))
+        union all
+        (select t from "outbox".tenants t
+         where subscription_id = s.id and not slow and probe_at < 'infinity' and rank is not null and probe_at <= p_now
+         order by probe_at)
+        limit c_most) due
+    left join lateral "outbox".probe_of(due.t) d on true;
+    if v_round.rested is null then
+        return;
+    end if;
+    v_leased := "outbox".lease(s.id, w, v_round.offers, null, v_round.rows);
+    w := v_leased.w;
+    ids := v_leased.ids;
+    attempts := v_round.attempts[:cardinality(ids)];
+    suspicions := v_round.suspicions[:cardinality(ids)];
+    lanes := array(select lane from unnest(v_round.offers[:cardinality(ids)]) where lane <> '');
+    tenants := v_round.tenants[:cardinality(ids)];
+    perform "outbox".review_tenants(s, p_now, v_round.rested, tenants, null);
+end $$;
+
+
+--
+-- Name: probe_of(outbox.tenants); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.probe_of(t outbox.tenants) RETURNS TABLE(offer outbox.arrival, attempts integer, suspicion smallint, address tid)
+    LANGUAGE sql STABLE
+    AS $$
+    (select * from (
+        select "outbox".offer_of(d), d.attempts, d.suspicion, d.ctid from "outbox".deliveries d
+        where t.asked_until is null and d.subscription_id = t.subscription_id and coalesce(d.tenant, '') = t.name and d.rank >= t.rank and d.rank <= t.rank
+        order by d.rank desc, d.due_at desc, d.message_id desc
+        limit 64) newest
+     where newest.attempts = 0)
+    union all
+    select offer, attempts, suspicion, address from "outbox".line_from(t.subscription_id, t.name, t.heads[1])
+    limit 1
+$$;
 
 
 --
@@ -4120,6 +4437,11 @@ begin
     t.opens_at := case
         when t.paused or t.running >= nullif((v_limits -> 'tenant_concurrency')::integer, 0) then 'infinity'
         else "outbox".closed_until(v_limits -> 'tenant_rate', t.started_at, p_now) end;
+    t.probe_at := null;
+    if coalesce(t.rests_until, t.asked_until) is not null then
+        t.probe_at := case when t.running > 0 then 'infinity' when not t.paused then greatest(t.rests_until, t.asked_until, t.opens_at) end;
+        t.opens_at := 'infinity';
+    end if;
     return t;
 end $$;
 
@@ -4297,6 +4619,35 @@ end $$;
 
 
 --
+-- Name: resend(text, text, bigint, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.resend(p_topic text, p_prefix text, p_id bigint, p_notify boolean) RETURNS bigint
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    v_job record := "outbox".job_standing(p_id);
+    d     "outbox".deliveries := v_job.d;
+begin
+    if not exists (select from "outbox".messages where id = p_id and (topic, starts_with(key, p_prefix)) is not distinct from (p_topic, true)) then
+        return null;
+    elsif v_job.state = 'dead' then
+        perform "outbox".requeue(d.subscription_id, array[p_id], null);
+    elsif v_job.state is not null and not v_job.stopping then
+        perform "outbox".run_now(d.subscription_id, array[p_id]) where d.subscription_id is not null;
+    else
+        insert into "outbox".messages (topic, key, uuid, metadata, payload, max_attempts)
+        select topic, key, uuid, metadata, payload, max_attempts from "outbox".messages where id = p_id
+        returning id into p_id;
+        perform "outbox".wake(p_topic) where p_notify;
+    end if;
+    return p_id;
+end $$;
+
+
+--
 -- Name: reshape_page(outbox.subscriptions, text, bigint); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -4432,8 +4783,8 @@ begin
         return;
     end if;
     with reviewed as materialized (
-        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at,
-               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null as idle
+        select t.name, head.rank, head.heads, t.running, t.started_at, t.opens_at, t.probe_at,
+               head.rank is null and t.running = 0 and t.opens_at is null and t.limits is null and t.failing_since is null as idle
         from (
             select name, sum(started)::integer as started, sum(ended)::integer as ended
             from (select unnest(p_names), 0, 0 union all select unnest(p_started), 1, 0 union all select unnest(p_ended), 0, 1) u (name, started, ended)
@@ -4449,10 +4800,11 @@ begin
     ), deleted as (
         delete from "outbox".tenants where subscription_id = s.id and name = any (array(select name from reviewed where idle))
     )
-    insert into "outbox".tenants (subscription_id, name, rank, heads, running, started_at, opens_at)
-    select s.id, name, rank, heads, running, started_at, opens_at from reviewed where not idle
+    insert into "outbox".tenants (subscription_id, name, rank, heads, running, started_at, opens_at, probe_at)
+    select s.id, name, rank, heads, running, started_at, opens_at, probe_at from reviewed where not idle
     on conflict (subscription_id, name) do update
-    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at, opens_at = excluded.opens_at;
+    set rank = excluded.rank, heads = excluded.heads, running = excluded.running, started_at = excluded.started_at,
+        opens_at = excluded.opens_at, probe_at = excluded.probe_at;
 end $$;
 
 
@@ -4618,6 +4970,7 @@ declare
     v_now   timestamptz;
     v_seen  record;
     v_taken record;
+    v_tenants text[];
 begin
     if s.in_force is not null then
         w.room := greatest(least(w.room, least(w.slots, "outbox".places_left(s, w.lease)) - "outbox".lease_size(p_mine)), 0);
@@ -4632,19 +4985,29 @@ begin
 
     v_now := clock_timestamp();
     w.room := least(w.room, "outbox".starts_allowed(v_rate, s.started_at, v_now));
+    if w.room > 0 and "outbox".has_probes(s) then
+        v_taken := "outbox".probe(s, w, v_now);
+        w := v_taken.w;
+        ids := v_taken.ids;
+        attempts := v_taken.attempts;
+        suspicions := v_taken.suspicions;
+        lanes := v_taken.lanes;
+        v_tenants := v_taken.tenants;
+    end if;
     v_taken := "outbox".take_turns(s, w, v_now);
     w := v_taken.w;
-    ids := v_taken.ids;
-    attempts := v_taken.attempts;
-    suspicions := v_taken.suspicions;
-    lanes := v_taken.lanes;
+    ids := ids || v_taken.ids;
+    attempts := attempts || v_taken.attempts;
+    suspicions := suspicions || v_taken.suspicions;
+    lanes := lanes || v_taken.lanes;
+    v_tenants := v_tenants || v_taken.tenants;
     if s.in_force is null or ids = '{}' then
         return;
     end if;
 
     start_by := v_now + "outbox".microseconds(least("outbox".slack_us(s.in_force -> 'tenant_rate'), (
         select min("outbox".slack_us(limits -> 'tenant_rate')) from "outbox".tenants
-        where subscription_id = s.id and name = any (v_taken.tenants) and limits is not null)));
+        where subscription_id = s.id and name = any (v_tenants) and limits is not null)));
     if v_rate is not null then
         -- The later they count as leased, the more of the slack is left to the worker.
         v_now := clock_timestamp();
@@ -4676,10 +5039,10 @@ end $$;
 
 
 --
--- Name: settle(outbox.subscriptions, outbox.leases, bigint, bigint[], bigint[], bigint[], jsonb, text[]); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: settle(outbox.subscriptions, outbox.leases, bigint, bigint[], bigint[], bigint[], jsonb, jsonb, text[]); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.settle(s outbox.subscriptions, INOUT l outbox.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[], OUT settled integer) RETURNS record
+CREATE FUNCTION outbox.settle(s outbox.subscriptions, INOUT l outbox.leases, p_known bigint, p_acks bigint[], p_ack_runs bigint[], p_given_back bigint[], p_failures jsonb, p_remarks jsonb, p_lanes text[], OUT stalled bigint[], OUT stalled_lanes text[], OUT settled integer) RETURNS record
     LANGUAGE plpgsql
     AS $$
 declare
@@ -4696,13 +5059,16 @@ begin
     if l.claim > p_known then
         v_left := v_left + "outbox".ranges_of("outbox".forget_claims(s, l, p_known));
     end if;
+    if p_remarks is not null and "outbox".has_probes(s) then
+        perform "outbox".heed(s, l.id, p_remarks, p_failures);
+    end if;
     if s.counts_tenants then
         perform "outbox".free_places(s, l.id, p_acks || array(
             select generate_series(p_ack_runs[i], p_ack_runs[i + 1]) from generate_series(1, cardinality(p_ack_runs), 2) i));
     end if;
-    perform "outbox".finish(s.id, l.id, l.worker, p_acks, p_ack_runs);
+    perform "outbox".finish(s.id, l.id, l.worker, p_acks, p_ack_runs, p_remarks);
     if p_given_back <> '{}' then
-        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from "outbox".give_back(s, l, p_given_back, p_failures) g;
+        select g.stalled, g.stalled_lanes into stalled, stalled_lanes from "outbox".give_back(s, l, p_given_back, p_failures, p_remarks) g;
         v_left := v_left - "outbox".ranges_of(stalled);
     end if;
     if (p_acks <> '{}' or p_ack_runs <> '{}') and (s.failing_since is not null or p_given_back <> '{}') then
@@ -4728,6 +5094,18 @@ end $$;
 CREATE FUNCTION outbox.slack_us(rate jsonb) RETURNS double precision
     LANGUAGE sql IMMUTABLE
     AS $$ select case when (rate -> 'count')::float8 > 0 then least(0.015 * (rate -> 'per_us')::float8, 2e6) end $$;
+
+
+--
+-- Name: slow_probes(integer); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.slow_probes(p_subscription integer) RETURNS integer
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return (select count(*) from "outbox".tenants where subscription_id = p_subscription and slow and probe_at = 'infinity');
+end $$;
 
 
 --
@@ -5249,6 +5627,9 @@ CREATE FUNCTION outbox.tenant_held_by(t outbox.tenants) RETURNS text
     AS $$
     select case
         when t.paused then 'tenant_paused'
+        -- Once its rest is over, a live worker probes it or has others to probe first.
+        when coalesce(t.rests_until, t.asked_until) is not null then case
+            when "outbox".just_closed(greatest(t.rests_until, t.asked_until)) or "outbox".is_worked(t.subscription_id) then 'tenant_down' end
         when t.opens_at = 'infinity' then case when "outbox".is_worked(t.subscription_id) then 'tenant_concurrency' end
         when "outbox".just_closed(t.opens_at) then 'tenant_rate' end
 $$;
@@ -5285,6 +5666,9 @@ declare
     v_limits jsonb := "outbox".tenant_limits(s.in_force, t.name, t.limits);
     v_places integer := nullif((v_limits -> 'tenant_concurrency')::integer, 0) - t.running;
 begin
+    if coalesce(t.rests_until, t.asked_until) is not null then
+        return (t.probe_at <= p_now is true)::integer;
+    end if;
     return case when v_places <= 0 then 0 else least(v_places, "outbox".starts_allowed(v_limits -> 'tenant_rate', t.started_at, p_now)) end;
 end $$;
 
@@ -5894,38 +6278,38 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2016-12-30 08:16:07.873909+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2016-12-30 08:16:07.878326+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2017-01-01 05:31:47.01157+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2017-01-01 05:31:47.014458+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2016-12-30 08:16:07.924755+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2016-12-30 08:16:07.924845+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2016-12-30 08:16:08.060824+00', 6211835433280510189, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2016-12-30 08:16:08.060411+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2016-12-30 08:16:08.060867+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2016-12-30 08:16:08.060887+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2016-12-30 08:16:08.060904+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2016-12-30 09:16:08.061271+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2016-12-30 08:16:08.061322+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2016-12-30 09:16:08.061331+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2017-01-01 05:31:47.049608+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2017-01-01 05:31:47.04971+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2017-01-01 05:31:47.13639+00', 3960889377395394861, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2017-01-01 05:31:47.136271+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2017-01-01 05:31:47.136401+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2017-01-01 05:31:47.13641+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2017-01-01 05:31:47.136417+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2017-01-01 06:31:47.136534+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2017-01-01 05:31:47.136547+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2017-01-01 06:31:47.136551+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (28, 17, '8990-01-01 00:00:00+00', NULL, NULL, 5, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2016-12-30 08:16:08.060878+00', 6211835433280510189, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2016-12-30 08:16:08.174926+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2016-12-30 08:16:08.174927+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2016-12-30 09:16:08.175131+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2016-12-30 08:16:08.175132+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2017-01-01 05:31:47.136406+00', 3960889377395394861, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2017-01-01 05:31:47.200752+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2017-01-01 05:31:47.200753+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2017-01-01 06:31:47.200866+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2017-01-01 05:31:47.200867+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 1, '2016-12-30 08:16:07.794894+00', 'failed', 1, 'vm:25536', 'a first attempt fails');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (1, 1, 2, '2016-12-30 08:16:07.823873+00', 'succeeded', 2, 'vm:25536', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (17, 5, 1, '2016-12-30 08:16:08.174927+00', 'failed', 1, 'vm:25536', 'the card was declined');
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error) VALUES (23, 5, 1, '2016-12-30 08:16:08.175132+00', 'failed', 1, 'vm:25536', 'the bank is closed');
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (1, 1, 1, '2017-01-01 05:31:46.899167+00', 'failed', 1, 'vm:16887', 'a first attempt fails', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (1, 1, 2, '2017-01-01 05:31:46.926523+00', 'succeeded', 2, 'vm:16887', NULL, NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (17, 5, 1, '2017-01-01 05:31:47.200753+00', 'failed', 1, 'vm:16887', 'the card was declined', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (23, 5, 1, '2017-01-01 05:31:47.200867+00', 'failed', 1, 'vm:16887', 'the bank is closed', NULL);
 
 
 --
@@ -5938,19 +6322,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.138235+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.139873+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.186444+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.187378+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.188183+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2016-12-30 08:16:08.188812+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.183553+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.183952+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.206218+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.207846+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.208474+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.209055+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 6211835433280510189, 7, '2016-12-30 09:16:08.190714+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:25536');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 3960889377395394861, 9, '2017-01-01 06:31:47.210699+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:16887');
 
 
 --
@@ -5963,85 +6347,85 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2016-12-30 08:16:07.73483+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2016-12-30 08:16:07.868951+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2016-12-30 08:16:07.87708+00', '2016-12-30 08:16:07.876835+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2016-12-30 08:16:07.878433+00', '2016-12-30 08:16:07.878406+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2016-12-30 08:16:07.924755+00', NULL, NULL, '$job/tenants/note', '', 'acc127d1-6f43-42c5-a5a0-414555014ba9', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2016-12-30 08:16:07.924845+00', NULL, NULL, '$job/tenants/note', '', '2e7cc30c-4c07-4ea7-b882-f989fee3257b', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2016-12-30 08:16:07.924856+00', NULL, NULL, '$job/tenants/note', '', 'f30f6ee8-f429-4aae-b10c-64e1e900e10d', '{"_outbox_tenant": "other"}', '\x226f7468657222');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2016-12-30 08:16:08.009426+00', NULL, NULL, '$job/default/note', '', 'b1751b3f-92cf-4348-a827-542147d738cf', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2016-12-30 08:16:08.048417+00', NULL, NULL, '$job/default/note', '', '4cf8eb64-9373-4e4c-b361-d003440aba2d', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2016-12-30 08:16:08.055471+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2016-12-30 08:16:08.059855+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2016-12-30 08:16:08.059903+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2016-12-30 08:16:08.059914+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2016-12-30 08:16:08.059923+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2016-12-30 08:16:08.059931+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2016-12-30 08:16:08.06038+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2016-12-30 08:16:08.060411+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2016-12-30 08:16:08.060824+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2016-12-30 08:16:08.060867+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2016-12-30 08:16:08.060878+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2016-12-30 08:16:08.060887+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2016-12-30 08:16:08.060896+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2016-12-30 08:16:08.060904+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2016-12-30 08:16:08.061284+00', '2016-12-30 09:16:08.061271+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2016-12-30 08:16:08.061322+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2016-12-30 08:16:08.061332+00', '2016-12-30 09:16:08.061331+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2016-12-30 08:16:08.061346+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '789', '2016-12-30 08:16:08.210239+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '789', '2016-12-30 08:16:08.210286+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '789', '2016-12-30 08:16:08.210295+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '789', '2016-12-30 08:16:08.210303+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2017-01-01 05:31:46.869912+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2017-01-01 05:31:47.008575+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2017-01-01 05:31:47.013755+00', '2017-01-01 05:31:47.013594+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2017-01-01 05:31:47.014513+00', '2017-01-01 05:31:47.014499+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2017-01-01 05:31:47.049608+00', NULL, NULL, '$job/tenants/note', '', '30d96c41-3718-4393-98e4-6a3211aa323e', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2017-01-01 05:31:47.04971+00', NULL, NULL, '$job/tenants/note', '', '9ab4e566-fd51-4f22-8616-66226597976e', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2017-01-01 05:31:47.049718+00', NULL, NULL, '$job/tenants/note', '', '03d365c7-9540-477f-9659-a9660a66cbf9', '{"_outbox_tenant": "other"}', '\x226f7468657222');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2017-01-01 05:31:47.101583+00', NULL, NULL, '$job/default/note', '', 'cf2a2235-bf68-4439-84b9-bbfdc677d0fd', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2017-01-01 05:31:47.132278+00', NULL, NULL, '$job/default/note', '', '050a13f7-1870-4d6e-a197-a557d16a2ee7', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2017-01-01 05:31:47.134113+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2017-01-01 05:31:47.136059+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2017-01-01 05:31:47.136088+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2017-01-01 05:31:47.136094+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2017-01-01 05:31:47.136099+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2017-01-01 05:31:47.136102+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2017-01-01 05:31:47.136257+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2017-01-01 05:31:47.136271+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2017-01-01 05:31:47.13639+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2017-01-01 05:31:47.136401+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2017-01-01 05:31:47.136406+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2017-01-01 05:31:47.13641+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2017-01-01 05:31:47.136413+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2017-01-01 05:31:47.136417+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2017-01-01 05:31:47.136536+00', '2017-01-01 06:31:47.136534+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2017-01-01 05:31:47.136547+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2017-01-01 05:31:47.136551+00', '2017-01-01 06:31:47.136551+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2017-01-01 05:31:47.136563+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '791', '2017-01-01 05:31:47.22405+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '791', '2017-01-01 05:31:47.224102+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '791', '2017-01-01 05:31:47.22411+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '791', '2017-01-01 05:31:47.224115+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2016-12-30 08:16:07.605226+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2016-12-30 08:16:07.63628+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2017-01-01 05:31:46.779136+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2017-01-01 05:31:46.799681+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2016-12-30 08:16:08.014789+00', '{"cron": "@yearly", "next": 1798761600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2017-01-01 05:31:47.106129+00', '{"cron": "@yearly", "next": 1830297600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 08:16:07.811432+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2016-12-30 08:16:07.815018+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2017-01-01 05:31:46.910564+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2017-01-01 05:31:46.913038+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7725007923020706766, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7725707742093361669, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2016-12-30 08:16:08.016861+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:08.030811+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2016-12-30 08:16:07.742471+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:07.773715+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2016-12-30 08:16:07.880078+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:07.947411+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2016-12-30 08:16:07.92246+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2016-12-30 08:16:08.049943+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:08.049943+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2016-12-30 08:16:08.072351+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2016-12-30 08:16:08.097518+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2017-01-01 05:31:47.107986+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.120795+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2017-01-01 05:31:46.874206+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:46.888356+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2017-01-01 05:31:47.016823+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.062467+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2017-01-01 05:31:47.04772+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2017-01-01 05:31:47.133212+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.133212+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2017-01-01 05:31:47.144517+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.1597+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
 
 
 --
 -- Data for Name: tenants; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2016-12-30 08:16:07.924845+00\",6)","(0,\"2016-12-30 08:16:07.924755+00\",5)"}', NULL);
+INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits, failing_since, lapses_at, rests_until, asked_until, probe_at, strikes, given_up, slow) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2017-01-01 05:31:47.04971+00\",6)","(0,\"2017-01-01 05:31:47.049608+00\",5)"}', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false);
 
 
 --
@@ -6324,6 +6708,20 @@ CREATE INDEX tenants_in_turn ON outbox.tenants USING btree (subscription_id, ran
 --
 
 CREATE INDEX tenants_opening ON outbox.tenants USING btree (subscription_id, opens_at) WHERE (opens_at < 'infinity'::timestamp with time zone);
+
+
+--
+-- Name: tenants_probed; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX tenants_probed ON outbox.tenants USING btree (subscription_id) WHERE (slow AND (probe_at = 'infinity'::timestamp with time zone));
+
+
+--
+-- Name: tenants_resting; Type: INDEX; Schema: outbox; Owner: -
+--
+
+CREATE INDEX tenants_resting ON outbox.tenants USING btree (subscription_id, slow, probe_at) WHERE ((probe_at < 'infinity'::timestamp with time zone) AND (rank IS NOT NULL));
 
 
 --
