@@ -14,5 +14,5 @@
 //   - many messages at once: [Batch], [BatchErrors]
 //
 // The work is done by the packages below it. Start with schema, publisher and
-// subscriber, then add retrymw, inboxmw, jobs or forwarder as needed.
+// subscriber, then add retrymw, inboxmw, jobs, forwarder or endpoints as needed.
 package outbox

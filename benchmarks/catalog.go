@@ -113,6 +113,7 @@ func catalog(quick bool) []benchCase {
 	p.relaysToKafka()
 	p.strains()
 	p.scheduling()
+	p.endpoints()
 	p.soak()
 	return p.cases
 }

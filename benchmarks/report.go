@@ -83,7 +83,7 @@ func targets(r results) []target {
 
 func printTargets(w io.Writer, r results) {
 	fmt.Fprint(w, "### Targets\n\n| Figure | Measured | Target | |\n|---|--:|--:|---|\n")
-	for _, t := range slices.Concat(targets(r), batchTargets(r), kafkaTargets(r), schedulingTargets(r), soakTargets(r)) {
+	for _, t := range slices.Concat(targets(r), batchTargets(r), kafkaTargets(r), schedulingTargets(r), endpointTargets(r), soakTargets(r)) {
 		if math.IsNaN(t.measured) {
 			continue
 		}

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/watermill-outbox/outbox/examples/internal/demo"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 )
 
 // checkedRun sells a few orders, waits for the outbox to empty, and checks the outcome.
-func checkedRun(ctx context.Context, db *database, out *log.Logger) error {
+func checkedRun(ctx context.Context, db *demo.Database, out *log.Logger) error {
 	troubles := map[string]int{
 		"order-1-packed": http.StatusInternalServerError,
 		"order-3-placed": http.StatusServiceUnavailable,
@@ -102,14 +104,14 @@ func expect(committed []order) outcome {
 }
 
 // observe reads the outcome, once the shop and the partner have stopped.
-func observe(ctx context.Context, db *database, w *world) (outcome, error) {
-	rows, _ := db.pool.Query(ctx, `select order_id from receipts order by order_id`)
+func observe(ctx context.Context, db *demo.Database, w *world) (outcome, error) {
+	rows, _ := db.Pool.Query(ctx, `select order_id from receipts order by order_id`)
 	receipts, err := pgx.CollectRows(rows, pgx.RowTo[int])
 	if err != nil {
 		return outcome{}, err
 	}
 	got := outcome{events: w.received, receipts: receipts}
-	err = db.pool.QueryRow(ctx, `select json_object_agg(customer, balance) from points`).Scan(&got.points)
+	err = db.Pool.QueryRow(ctx, `select json_object_agg(customer, balance) from points`).Scan(&got.points)
 	return got, err
 }
 

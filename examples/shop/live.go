@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/watermill-outbox/outbox/dashboard"
+	"github.com/watermill-outbox/outbox/examples/internal/demo"
 )
 
 // openingOrders are sold at once, so that the dashboard has something to show.
@@ -23,12 +24,12 @@ const (
 )
 
 // liveRun sells orders and serves the dashboard until ctx ends.
-func liveRun(ctx context.Context, db *database, out *log.Logger) error {
+func liveRun(ctx context.Context, db *demo.Database, out *log.Logger) error {
 	return liveRunBy(ctx, db, out, time.After)
 }
 
 // liveRunBy is liveRun with the clock by which the partner comes and goes.
-func liveRunBy(ctx context.Context, db *database, out *log.Logger, after func(time.Duration) <-chan time.Time) error {
+func liveRunBy(ctx context.Context, db *demo.Database, out *log.Logger, after func(time.Duration) <-chan time.Time) error {
 	w := newWorld(log.New(io.Discard, "", 0), liveTrouble)
 	return perform(ctx, db, w, func(st stage) error {
 		page, err := dashboard.New(st.admin, dashboard.Config{Name: "demo shop"}, nil)

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/examples/internal/demo"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 )
 
@@ -49,9 +50,9 @@ func (s *screen) await(t *testing.T, pattern string) string {
 }
 
 // start runs the demo. The channel yields its result.
-func start(ctx context.Context, url string, play scene) (*screen, <-chan error) {
+func start(ctx context.Context, url string, play demo.Scene) (*screen, <-chan error) {
 	out, done := &screen{}, make(chan error, 1)
-	go func() { done <- run(ctx, url, log.New(out, "", 0), play) }()
+	go func() { done <- demo.Run(ctx, "shop", url, log.New(out, "", 0), play) }()
 	return out, done
 }
 
@@ -62,8 +63,8 @@ func schemas(db *testdb.DB) []string {
 func TestTheDemoRunsOnAThrowawayServer(t *testing.T) {
 	t.Parallel()
 	var dir string
-	out, done := start(t.Context(), "", func(ctx context.Context, db *database, out *log.Logger) error {
-		dir = db.server.Dir
+	out, done := start(t.Context(), "", func(ctx context.Context, db *demo.Database, out *log.Logger) error {
+		dir = db.Server.Dir
 		return checkedRun(ctx, db, out)
 	})
 	require.NoError(t, testdb.Receive(t, done), out)
@@ -97,7 +98,7 @@ func TestAnInterruptedDemoCleansUpAndFails(t *testing.T) {
 	db := testdb.Empty(t)
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	err := run(ctx, db.URL, log.New(writerFunc(func(line string) {
+	err := demo.Run(ctx, "shop", db.URL, log.New(writerFunc(func(line string) {
 		if strings.Contains(line, "order-3  committed") {
 			interrupt()
 		}
@@ -190,7 +191,7 @@ func TestTheLiveDemoHasAnOutageAndRecovers(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	clock := make(chan time.Time, 1)
-	out, done := start(ctx, db.URL, func(ctx context.Context, db *database, out *log.Logger) error {
+	out, done := start(ctx, db.URL, func(ctx context.Context, db *demo.Database, out *log.Logger) error {
 		return liveRunBy(ctx, db, out, func(time.Duration) <-chan time.Time { return clock })
 	})
 	out.await(t, `http://127\.0\.0\.1:\d+/`)

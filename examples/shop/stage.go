@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/watermill-outbox/outbox/admin"
+	"github.com/watermill-outbox/outbox/examples/internal/demo"
 	"github.com/watermill-outbox/outbox/forwarder/webhook"
 )
 
@@ -21,7 +22,7 @@ type stage struct {
 
 // perform starts the partner and the shop, calls play, and stops them again. Each of more
 // adds a further part of the shop to its Router.
-func perform(ctx context.Context, db *database, w *world, play func(stage) error, more ...func(*shop, *message.Router) error) error {
+func perform(ctx context.Context, db *demo.Database, w *world, play func(stage) error, more ...func(*shop, *message.Router) error) error {
 	secret := rand.Text()
 	verifier, err := webhook.NewVerifier([]string{secret}, webhook.VerifierConfig{})
 	if err != nil {
@@ -30,14 +31,14 @@ func perform(ctx context.Context, db *database, w *world, play func(stage) error
 	partner := httptest.NewServer(verifier.Middleware(w))
 	defer partner.Close()
 
-	s, err := newShop(ctx, db.pool, config{
-		schema: db.schema, partnerURL: partner.URL, partnerSecret: secret,
+	s, err := newShop(ctx, db.Pool, config{
+		schema: db.Schema, partnerURL: partner.URL, partnerSecret: secret,
 		charge: w.charge, mailReceipt: w.mailReceipt, log: w.log,
 	})
 	if err != nil {
 		return err
 	}
-	adm, err := admin.New(db.pool, admin.Config{Schema: db.schema}, nil)
+	adm, err := admin.New(db.Pool, admin.Config{Schema: db.Schema}, nil)
 	if err != nil {
 		return err
 	}

@@ -112,6 +112,7 @@ func testRoles(t *testing.T, version int, grants []string, current bool) {
 		d.followJobs(t)
 		d.fillTenants(t)
 		d.drainTenants(t)
+		d.serveCustomers(t)
 		require.NoError(t, temporary(listener))
 		assert.Equal(t, []string{"replies"}, testdb.Column[string](db, `select pattern from outbox.listened`))
 	}

@@ -1,4 +1,4 @@
-package main
+package demo
 
 import (
 	"cmp"
@@ -21,24 +21,24 @@ const (
 	advice          = "Point DATABASE_URL straight at a database in which you may create a schema, or unset it for a throwaway one"
 )
 
-// database is a schema that exists for one run. It holds the shop's tables and the outbox.
-type database struct {
-	pool   *pgxpool.Pool
-	schema string
-	server *localserver.Postgres // nil if the server is the user's
+// Database is a schema that exists for one run. It holds the demo's tables and the outbox.
+type Database struct {
+	Pool   *pgxpool.Pool
+	Schema string
+	Server *localserver.Postgres // nil if the server is the user's
 	out    *log.Logger
 }
 
-func openDatabase(ctx context.Context, url string, out *log.Logger) (db *database, err error) {
-	db = &database{schema: "shop_demo_" + strings.ToLower(rand.Text()[:8]), out: out}
+func openDatabase(ctx context.Context, name, url string, out *log.Logger) (db *Database, err error) {
+	db = &Database{Schema: name + "_demo_" + strings.ToLower(rand.Text()[:8]), out: out}
 	if url == "" {
 		out.Print("Starting a throwaway PostgreSQL. Set DATABASE_URL to use your own.")
-		if db.server, err = localserver.StartPostgres(); err != nil {
+		if db.Server, err = localserver.StartPostgres(); err != nil {
 			return nil, err
 		}
-		url = db.server.URL("postgres")
+		url = db.Server.URL("postgres")
 	} else {
-		out.Printf("Using DATABASE_URL, in a temporary schema, %s.", db.schema)
+		out.Printf("Using DATABASE_URL, in a temporary schema, %s.", db.Schema)
 	}
 	if err := db.connect(ctx, url); err != nil {
 		return nil, errors.Join(err, db.close())
@@ -49,12 +49,12 @@ func openDatabase(ctx context.Context, url string, out *log.Logger) (db *databas
 	return db, nil
 }
 
-func (db *database) connect(ctx context.Context, url string) error {
+func (db *Database) connect(ctx context.Context, url string) error {
 	config, err := dburl.Parse("DATABASE_URL", url)
 	if err != nil {
 		return err
 	}
-	config.ConnConfig.RuntimeParams["search_path"] = db.schema
+	config.ConnConfig.RuntimeParams["search_path"] = db.Schema
 	config.ConnConfig.ConnectTimeout = databaseTimeout
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
@@ -62,47 +62,47 @@ func (db *database) connect(ctx context.Context, url string) error {
 	}
 	var path string
 	err = pool.QueryRow(ctx, `show search_path`).Scan(&path)
-	if err == nil && path != db.schema {
-		// The shop's tables would land among the user's.
+	if err == nil && path != db.Schema {
+		// The demo's tables would land among the user's.
 		err = errors.New("the connection ignores search_path, as a pooler may")
 	}
 	if err != nil {
 		pool.Close()
 		return cmp.Or(context.Cause(ctx), fmt.Errorf("%w\n%s", err, advice))
 	}
-	db.pool = pool
+	db.Pool = pool
 	return nil
 }
 
 // createSchema is not interrupted, so that close knows whether there is a schema to drop.
-func (db *database) createSchema(ctx context.Context) error {
+func (db *Database) createSchema(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), databaseTimeout)
 	defer cancel()
-	if _, err := db.pool.Exec(ctx, "create schema "+db.schema); err != nil {
-		db.pool.Close()
-		db.pool = nil
+	if _, err := db.Pool.Exec(ctx, "create schema "+db.Schema); err != nil {
+		db.Pool.Close()
+		db.Pool = nil
 		return fmt.Errorf("create the demo's schema: %w\n%s", err, advice)
 	}
 	return nil
 }
 
-func (db *database) close() error {
-	if db.pool != nil {
-		defer db.pool.Close()
+func (db *Database) close() error {
+	if db.Pool != nil {
+		defer db.Pool.Close()
 	}
-	if db.server != nil {
+	if db.Server != nil {
 		db.out.Print("Removing the throwaway PostgreSQL.")
-		return db.server.Close()
+		return db.Server.Close()
 	}
-	if db.pool == nil {
+	if db.Pool == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), databaseTimeout)
 	defer cancel()
-	drop := "drop schema " + db.schema + " cascade"
-	if _, err := db.pool.Exec(ctx, drop); err != nil {
+	drop := "drop schema " + db.Schema + " cascade"
+	if _, err := db.Pool.Exec(ctx, drop); err != nil {
 		return fmt.Errorf("could not clean up, so run %q yourself: %w", drop, err)
 	}
-	db.out.Printf("Dropped the schema %s.", db.schema)
+	db.out.Printf("Dropped the schema %s.", db.Schema)
 	return nil
 }
