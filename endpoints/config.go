@@ -27,8 +27,8 @@ type Config struct {
 	// List returns the ids of the endpoints that are to get an event: up to 100,000, each of 1 to 255 bytes.
 	// It is asked about every event in the outbox, and returns none for those that are not for customers.
 	//
-	// After an error it is asked again, and the event's key waits. [outbox.Permanent] makes the
-	// event a dead letter.
+	// After an error it is asked again, and the event's key waits. [outbox.Permanent], or a result past
+	// those limits, makes the event a dead letter, for which its key waits too.
 	List func(ctx context.Context, topic string, event *message.Message) ([]string, error)
 
 	// Load returns an endpoint as it is now, before each attempt. [ErrDeleted] drops the delivery. Any
@@ -36,7 +36,8 @@ type Config struct {
 	Load func(ctx context.Context, id string) (Endpoint, error)
 
 	// GaveUp is told that an endpoint has answered 410, or has failed for GiveUpAfter, so that it can
-	// disable the endpoint. It is told once, and again only after a success, a resend, a resume or a drop.
+	// disable the endpoint. It is told once. The count starts afresh after a success, a resend, a resume, a drop,
+	// or a day in which the endpoint had nothing to retry.
 	//
 	// It runs as a job: it is retried after an error, and what it writes through [outbox.Tx] happens once.
 	GaveUp func(ctx context.Context, outage Outage) error

@@ -7,15 +7,17 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox/internal/handling"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/internal/wire"
 )
 
-// noticeRetries keep Config.GaveUp going for about a day.
-const noticeRetries = 60
+const (
+	// noticeRetries keep Config.GaveUp going for about a day.
+	noticeRetries = 60
+	giveUpTimeout = 15 * time.Second
+)
 
 // Outage is an endpoint that seems to be gone for good.
 type Outage struct {
@@ -31,11 +33,14 @@ type Outage struct {
 func (s *Sender) considerGivingUp(ctx context.Context, d *handling.Delivery, endpoint string, last attempt) {
 	arguments, err := json.Marshal(notice{Endpoint: endpoint, Last: last})
 	if err == nil {
-		n := store.GiveUpNotice{Endpoint: endpoint, After: s.config.GiveUpAfter, Topic: s.notice.Topic(), Arguments: wire.CleanJSON(arguments), Notify: !s.config.NoNotify}
+		n := store.GiveUpNotice{After: s.config.GiveUpAfter, Topic: s.notice.Topic(), Arguments: wire.CleanJSON(arguments), Notify: !s.config.NoNotify}
 		if last.Status == http.StatusGone {
 			n.After = 0
 		}
-		err = d.Source.Use(ctx, func(ctx context.Context, pool *pgxpool.Pool) error { return s.store.GiveUp(ctx, pool, d.Fence, n) })
+		// The subscriber lends its connections to one handler at a time, for which failures would queue.
+		limited, cancel := context.WithTimeout(ctx, giveUpTimeout)
+		defer cancel()
+		err = s.store.GiveUp(limited, s.pool, d.Fence, n)
 	}
 	if err != nil && ctx.Err() == nil {
 		s.logger.Error("Cannot tell whether to give up on an endpoint", err, watermill.LogFields{"endpoint": endpoint})

@@ -161,3 +161,55 @@ func TestADeletedEndpointsDeliveriesAreDropped(t *testing.T) {
 	assert.Equal(t, map[endpoints.State]int{endpoints.Dropped: 30}, r.states("a"))
 	assert.Zero(t, testdb.Value[int](r.DB, `select count(*) from outbox.tenants`))
 }
+
+func TestResumeOvertakesARequestInProgress(t *testing.T) {
+	r := newRig(t)
+	resumed := make(chan struct{})
+	r.answer("a", func(w http.ResponseWriter, req *http.Request) {
+		select {
+		case <-resumed:
+		case <-req.Context().Done():
+		}
+		status(http.StatusGone)(w, req)
+	})
+	r.start(endpoints.Config{Timeout: time.Hour})
+	r.publish(event("1", "k", "a"), event("2", "k", "a"))
+	r.awaitRequests("a", 1)
+	r.answer("a", nil)
+	require.NoError(t, r.Resume(t.Context(), "a"))
+	close(resumed)
+	r.AwaitDrained()
+	assert.Equal(t, []string{"1", "1", "2"}, r.seen("a"))
+	assert.Zero(t, r.notices())
+	assert.Equal(t, http.StatusGone, r.log("a")[1].Attempts[0].Status)
+}
+
+func TestResumeOvertakesALoadInProgress(t *testing.T) {
+	r := newRig(t)
+	var loads atomic.Int32
+	r.start(endpoints.Config{Load: func(ctx context.Context, id string) (endpoints.Endpoint, error) {
+		if loads.Add(1) == 1 {
+			return endpoints.Endpoint{Disabled: true}, r.Resume(ctx, id)
+		}
+		return r.load(ctx, id)
+	}})
+	r.publishMany(1, "a")
+	r.awaitRequests("a", 1)
+}
+
+func TestResumeEndsTheWaitsOfOneEndpointOnEveryPage(t *testing.T) {
+	r := newRig(t)
+	r.prepare(endpoints.Config{})
+	require.NoError(t, r.Resume(t.Context(), "a"), "before any Run")
+	r.answer("a", status(http.StatusTooManyRequests, "Retry-After", "600"))
+	r.answer("a0", status(http.StatusBadRequest))
+	stop := r.start(endpoints.Config{})
+	r.publishMany(2100, "a")
+	r.publishMany(1, "a0")
+	r.passBy()
+	r.awaitAttempts("a0", 1)
+	stop()
+	r.Exec(`update outbox.deliveries set due_at = now() + interval '1 hour'`)
+	require.NoError(t, r.Resume(t.Context(), "a"))
+	assert.Equal(t, []string{"a0"}, testdb.Column[string](r.DB, `select tenant from outbox.deliveries where due_at > now()`))
+}

@@ -193,3 +193,34 @@ func TestCustomersFailuresAreNoProblemOfTheOperators(t *testing.T) {
 	assert.NotEmpty(t, r.errorsLogged())
 	assert.Empty(t, r.log("ours")[0].Attempts, "and the customer does not see them")
 }
+
+func TestProbesLeaveTheOthersHalfTheRoom(t *testing.T) {
+	r := newRig(t)
+	var all []string
+	for i := range 20 {
+		all = append(all, fmt.Sprint("off", i))
+		r.change(all[i], func(c *customer) { c.endpoint.Disabled = true })
+	}
+	r.start(endpoints.Config{Concurrency: 1, ProbeInterval: time.Microsecond})
+	r.publishMany(1, strings.Join(all, " "))
+	r.Await(`select count(asked_until) = 20 from outbox.tenants`)
+	r.publishMany(20, "quick")
+	r.awaitRequests("quick", 20)
+}
+
+func TestAfterTwoCrashesNobodyWaitsForAnEndpointThatHangs(t *testing.T) {
+	r := newRig(t)
+	r.answer("slow", hang)
+	r.answer("quick", hang)
+	r.start(endpoints.Config{Timeout: time.Hour, Lease: 3 * time.Second})
+	r.publishMany(1, "slow")
+	r.awaitRequests("slow", 1)
+	r.publishMany(1, "quick")
+	r.awaitRequests("quick", 1)
+	r.RevokeLeases()
+	r.awaitRequests("slow", 2)
+	r.awaitRequests("quick", 2)
+	r.RevokeLeases()
+	r.awaitRequests("slow", 3)
+	r.awaitRequests("quick", 3)
+}

@@ -168,7 +168,7 @@ func (c *consumer) handle(msg *message.Message) error {
 		h = c.unknown
 	}
 	_, err := h(msg)
-	if err != nil && c.logFailures(d, err) && c.ownRouter {
+	if err != nil && (c.logFailures(d, err) || d.Remark() != nil) && c.ownRouter {
 		return context.Canceled // which a Router nacks without a line of its own
 	}
 	return err

@@ -1,25 +1,28 @@
 -- What package endpoints asks beyond a job queue. An endpoint is a tenant, and a delivery to it is a job whose
 -- key begins with the endpoint's prefix, which ends in a slash. So the index on keys leads to an endpoint's jobs.
 
--- give_up publishes a notice about a tenant that has just failed, if it has been failing for p_after. It
--- does so once for each run of failures. Only then does it take the subscription's lock.
-create function @schema@.give_up(p_subscription integer, p_tenant text, p_after interval, p_topic text, p_notice jsonb, p_notify boolean) returns void
+-- give_up publishes a notice about the tenant of a delivery that has just failed, if it has been failing for p_after.
+-- It does so once for each run of failures. Only then does it take the subscription's lock.
+create function @schema@.give_up(p_subscription integer, p_message bigint, p_after interval, p_topic text, p_notice jsonb, p_notify boolean) returns void
 language plpgsql set enable_seqscan = off set timezone = 'UTC' as $$
 declare
-    t       @schema@.tenants;
-    v_since timestamptz;
+    t        @schema@.tenants;
+    v_tenant text;
+    v_since  timestamptz;
 begin
     for locked in 0 .. 1 loop
         perform @schema@.lock_subscription(p_subscription) where locked = 1;
-        t := @schema@.tenant_row(p_subscription, p_tenant);
+        select tenant into v_tenant from @schema@.deliveries
+        where message_id = p_message and subscription_id = p_subscription and waits_for is distinct from 'acquitted';
+        t := @schema@.tenant_row(p_subscription, v_tenant);
         v_since := @schema@.failing_since(t, clock_timestamp());
-        if (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
+        if v_tenant is null or (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
             return;
         end if;
     end loop;
     v_since := coalesce(v_since, clock_timestamp());
     update @schema@.tenants set given_up = true, failing_since = v_since, lapses_at = greatest(lapses_at, clock_timestamp() + interval '1 day')
-    where subscription_id = p_subscription and name = p_tenant;
+    where subscription_id = p_subscription and name = v_tenant;
     if found then
         perform @schema@.publish(p_topic, p_notice || jsonb_build_object('since', v_since), notify => p_notify, priority => 1);
     end if;
@@ -77,9 +80,9 @@ begin
             select greatest((j.d).due_at, t.rests_until, t.asked_until) from @schema@.tenant_row(s.id, @schema@.tenant_of(m.metadata)) t) due (at));
 end $$;
 
--- mend_endpoint drops the unfinished jobs of a page of endpoint_jobs, or else ends their waits. It returns how
--- many it changed, and where the next page begins, or NULL.
-create function @schema@.mend_endpoint(p_topic text, p_prefix text, p_before bigint, p_drop boolean, out changed bigint, out next bigint)
+-- drop_endpoint cancels the unfinished jobs of a page of endpoint_jobs. It returns their number, and where the
+-- next page begins, or NULL. Only the log leads to those that are dead or unread.
+create function @schema@.drop_endpoint(p_topic text, p_prefix text, p_before bigint, out dropped bigint, out next bigint)
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     c_rows constant integer := 2000;
@@ -93,11 +96,30 @@ begin
         where id = any (v_ids) and (
             s.id is null or not @schema@.admitted(s, m.id, m.xid)
             or exists (select from @schema@.deliveries where message_id = m.id and subscription_id = s.id offset 0)));
-    changed := case
-        when v_ids = '{}' then 0
-        when p_drop then @schema@.end_jobs(v_ids, 'cancelled', null)
-        when s.id is null then 0
-        else @schema@.run_now(s.id, v_ids) end;
+    dropped := case when v_ids = '{}' then 0 else @schema@.end_jobs(v_ids, 'cancelled', null) end;
+end $$;
+
+-- hurry_endpoint ends the waits of the first deliveries in a page of an endpoint's lanes, after p_lane. The others
+-- have had no attempt. It returns where the next page begins, or NULL.
+create function @schema@.hurry_endpoint(p_subscription integer, p_prefix text, p_lane text) returns text
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
+declare
+    v_end text := left(p_prefix, -1) || '0';
+    v_ids bigint[];
+    d     record;
+begin
+    for i in 1 .. 2000 loop
+        select message_id, lane, due_at into d from @schema@.deliveries
+        where subscription_id = p_subscription and state <> 'leased' and lane <> '' and lane > p_lane and lane < v_end
+        order by lane, position limit 1;
+        p_lane := d.lane;
+        exit when p_lane is null;
+        if d.due_at > clock_timestamp() then
+            v_ids := v_ids || d.message_id;
+        end if;
+    end loop;
+    perform @schema@.run_now(p_subscription, v_ids) where v_ids is not null;
+    return p_lane;
 end $$;
 
 -- resend makes one of an endpoint's jobs run again: the same if it is unfinished, and otherwise a copy. It

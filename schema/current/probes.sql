@@ -16,8 +16,9 @@ language sql immutable as $$ select case when t.lapses_at > p_now then t.failing
 --   refused  is a failure for the message's own sake, and so shows that the tenant is not down
 --   failed   may be either, and a few in a row mean that it is down
 --   down     needs no second opinion
--- With wait_us the tenant has asked for a rest, which no success cuts short.
-create function @schema@.heed(s @schema@.subscriptions, p_lease bigint, p_remarks jsonb, p_failures jsonb) returns void
+-- With wait_us the tenant has asked for a rest, which no success cuts short. A run that acquit has overtaken
+-- says nothing of its tenant, and heed returns the failures with no delay for it.
+create function @schema@.heed(s @schema@.subscriptions, p_lease bigint, p_remarks jsonb, inout p_failures jsonb)
 language plpgsql as $$
 declare
     c_down     constant integer := 3;
@@ -27,6 +28,13 @@ declare
     t     @schema@.tenants;
     r     record;
 begin
+    for r in
+        select message_id::text as id from @schema@.deliveries
+        where message_id = any (array(select jsonb_object_keys(p_failures)::bigint)) and subscription_id = s.id and waits_for = 'acquitted'
+    loop
+        p_remarks := p_remarks - r.id;
+        p_failures := jsonb_set(p_failures, array[r.id, 'delay_us'], '0');
+    end loop;
     for r in
         select d.tenant, bool_or(k.sign = 'well') as well, bool_or(k.sign = 'refused') as refused, bool_or(k.slow) as slow,
                sum(case k.sign when 'failed' then 1 when 'down' then c_down else 0 end) as strikes,
@@ -94,7 +102,7 @@ create function @schema@.probe(
 language plpgsql as $$
 #variable_conflict use_column
 declare
-    c_most  constant integer := least((w.room + 1) / 2, 128);
+    c_most  constant integer := least((w.room + (random() < 0.5)::integer) / 2, 128); -- even of a room of one, half
     c_share constant integer := greatest(least(w.slots, (s.in_force -> 'concurrency')::integer) / 4, 1);
     v_round  record;
     v_leased record;
@@ -141,12 +149,16 @@ begin
          order by probe_at limit 1));
 end $$;
 
--- acquit forgets a tenant's failures, and ends its rest. It takes the lock itself.
+-- acquit forgets a tenant's failures, and ends its rest. It marks the runs in progress, which may still be
+-- waiting for the tenant as it was. It takes the lock itself.
 create function @schema@.acquit(p_subscription integer, p_tenant text) returns void
-language plpgsql as $$
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
 begin
+    update @schema@.deliveries set waits_for = 'acquitted'
+    where message_id = any (array(select unnest(@schema@.leased_ids(l)) from @schema@.leases l where l.subscription_id = s.id))
+      and subscription_id = s.id and lease_id is not null and tenant = p_tenant;
     update @schema@.tenants
     set failing_since = null, lapses_at = null, strikes = null, given_up = null, rests_until = null, asked_until = null, slow = false
     where subscription_id = s.id and name = p_tenant and coalesce(failing_since, asked_until) is not null;

@@ -75,7 +75,8 @@ begin
     set state = @schema@.parked_state(lane), lease_id = null, claim = null,
         attempts = least(attempts + 1, 2147483646),
         unproven = case when last_run is null and l.worker is not null then coalesce(unproven, 0) + 1 end,
-        suspicion = case when v_alone or last_run then 3 else least(suspicion + 1, 3) end,
+        -- Requests that hang are in every lease that expires. Run apart, they would hold up other customers' for hours.
+        suspicion = case when last_run then 3 when tenant is not null and @schema@.has_probes(s) then 1 when v_alone then 3 else least(suspicion + 1, 3) end,
         last_run = null,
         failed_at = clock_timestamp(),
         last_error = @schema@.beside_kept(c_error, coalesce(kept_error, last_error)),

@@ -25,7 +25,7 @@ begin
         v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(s, l, p_known));
     end if;
     if p_remarks is not null and @schema@.has_probes(s) then
-        perform @schema@.heed(s, l.id, p_remarks, p_failures);
+        p_failures := @schema@.heed(s, l.id, p_remarks, p_failures);
     end if;
     if s.counts_tenants then
         perform @schema@.free_places(s, l.id, p_acks || array(

@@ -193,7 +193,7 @@ create table @schema@.deliveries (
     failed_at       timestamptz,
     last_error      text,
     -- What the last failure waits for, as a destination's recovery, or ''. It is NULL
-    -- before the first failure, and after one that a worker of version 1 reported.
+    -- before the first failure, and after one that a worker of version 1 reported. See also acquit.
     waits_for       text collate "C",
     -- After a snooze or an expired lease, the handler's error from before, or ''. Otherwise NULL.
     kept_error      text,

@@ -52,8 +52,8 @@ func TestEndpointsThatAreDownCostAHealthyOneNothing(t *testing.T) {
 			r.Exec(`select outbox.publish('healthy', '{}')`)
 			r.awaitCount(&arrived, i+1)
 		}
-		exchanges := r.cost(`exchange\(`)
-		perDelivery = append(perDelivery, exchanges.buffers/exchanges.calls)
+		spent := r.cost(exchanges)
+		perDelivery = append(perDelivery, spent.buffers/spent.calls)
 
 		for range 2 { // the first call reads the catalogue
 			r.reset()

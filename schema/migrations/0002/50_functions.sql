@@ -19,10 +19,16 @@ drop function @schema@.yields(@schema@.subscriptions,@schema@.demand);
 CREATE OR REPLACE FUNCTION @schema@.acquit(p_subscription integer, p_tenant text)
  RETURNS void
  LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
 AS $$
 declare
     s @schema@.subscriptions := @schema@.lock_subscription(p_subscription);
 begin
+    update @schema@.deliveries set waits_for = 'acquitted'
+    where message_id = any (array(select unnest(@schema@.leased_ids(l)) from @schema@.leases l where l.subscription_id = s.id))
+      and subscription_id = s.id and lease_id is not null and tenant = p_tenant;
     update @schema@.tenants
     set failing_since = null, lapses_at = null, strikes = null, given_up = null, rests_until = null, asked_until = null, slow = false
     where subscription_id = s.id and name = p_tenant and coalesce(failing_since, asked_until) is not null;
@@ -689,6 +695,28 @@ begin
         where subscription_id = p_subscription
           and lease_id <> all (array(select id from @schema@.leases where subscription_id = p_subscription and spilled > 0));
     end if;
+end $$;
+
+CREATE OR REPLACE FUNCTION @schema@.drop_endpoint(p_topic text, p_prefix text, p_before bigint, OUT dropped bigint, OUT next bigint)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    c_rows constant integer := 2000;
+    s     @schema@.subscriptions;
+    v_ids bigint[] := @schema@.endpoint_jobs(p_topic, p_prefix, p_before, c_rows);
+begin
+    next := v_ids[c_rows];
+    select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = @schema@.queue_of(p_topic);
+    v_ids := array(
+        select id from @schema@.messages m
+        where id = any (v_ids) and (
+            s.id is null or not @schema@.admitted(s, m.id, m.xid)
+            or exists (select from @schema@.deliveries where message_id = m.id and subscription_id = s.id offset 0)));
+    dropped := case when v_ids = '{}' then 0 else @schema@.end_jobs(v_ids, 'cancelled', null) end;
 end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.end_jobs(p_ids bigint[], p_outcome text, p_by text)
@@ -1481,27 +1509,30 @@ begin
     ), p_remarks);
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.give_up(p_subscription integer, p_tenant text, p_after interval, p_topic text, p_notice jsonb, p_notify boolean)
+CREATE OR REPLACE FUNCTION @schema@.give_up(p_subscription integer, p_message bigint, p_after interval, p_topic text, p_notice jsonb, p_notify boolean)
  RETURNS void
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
  SET "TimeZone" TO 'UTC'
 AS $$
 declare
-    t       @schema@.tenants;
-    v_since timestamptz;
+    t        @schema@.tenants;
+    v_tenant text;
+    v_since  timestamptz;
 begin
     for locked in 0 .. 1 loop
         perform @schema@.lock_subscription(p_subscription) where locked = 1;
-        t := @schema@.tenant_row(p_subscription, p_tenant);
+        select tenant into v_tenant from @schema@.deliveries
+        where message_id = p_message and subscription_id = p_subscription and waits_for is distinct from 'acquitted';
+        t := @schema@.tenant_row(p_subscription, v_tenant);
         v_since := @schema@.failing_since(t, clock_timestamp());
-        if (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
+        if v_tenant is null or (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
             return;
         end if;
     end loop;
     v_since := coalesce(v_since, clock_timestamp());
     update @schema@.tenants set given_up = true, failing_since = v_since, lapses_at = greatest(lapses_at, clock_timestamp() + interval '1 day')
-    where subscription_id = p_subscription and name = p_tenant;
+    where subscription_id = p_subscription and name = v_tenant;
     if found then
         perform @schema@.publish(p_topic, p_notice || jsonb_build_object('since', v_since), notify => p_notify, priority => 1);
     end if;
@@ -1587,8 +1618,8 @@ begin
     group by t;
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.heed(s @schema@.subscriptions, p_lease bigint, p_remarks jsonb, p_failures jsonb)
- RETURNS void
+CREATE OR REPLACE FUNCTION @schema@.heed(s @schema@.subscriptions, p_lease bigint, p_remarks jsonb, INOUT p_failures jsonb)
+ RETURNS jsonb
  LANGUAGE plpgsql
 AS $$
 declare
@@ -1599,6 +1630,13 @@ declare
     t     @schema@.tenants;
     r     record;
 begin
+    for r in
+        select message_id::text as id from @schema@.deliveries
+        where message_id = any (array(select jsonb_object_keys(p_failures)::bigint)) and subscription_id = s.id and waits_for = 'acquitted'
+    loop
+        p_remarks := p_remarks - r.id;
+        p_failures := jsonb_set(p_failures, array[r.id, 'delay_us'], '0');
+    end loop;
     for r in
         select d.tenant, bool_or(k.sign = 'well') as well, bool_or(k.sign = 'refused') as refused, bool_or(k.slow) as slow,
                sum(case k.sign when 'failed' then 1 when 'down' then c_down else 0 end) as strikes,
@@ -1661,6 +1699,33 @@ AS $$
     where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
       and h.lease_id = (select d.lease_id from @schema@.deliveries d where d.message_id = h.message_id and d.subscription_id = h.subscription_id)
 $$;
+
+CREATE OR REPLACE FUNCTION @schema@.hurry_endpoint(p_subscription integer, p_prefix text, p_lane text)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_sort TO 'off'
+ SET jit TO 'off'
+AS $$
+declare
+    v_end text := left(p_prefix, -1) || '0';
+    v_ids bigint[];
+    d     record;
+begin
+    for i in 1 .. 2000 loop
+        select message_id, lane, due_at into d from @schema@.deliveries
+        where subscription_id = p_subscription and state <> 'leased' and lane <> '' and lane > p_lane and lane < v_end
+        order by lane, position limit 1;
+        p_lane := d.lane;
+        exit when p_lane is null;
+        if d.due_at > clock_timestamp() then
+            v_ids := v_ids || d.message_id;
+        end if;
+    end loop;
+    perform @schema@.run_now(p_subscription, v_ids) where v_ids is not null;
+    return p_lane;
+end $$;
 
 CREATE OR REPLACE FUNCTION @schema@.ids_in(p_ranges int8multirange)
  RETURNS SETOF bigint
@@ -2471,32 +2536,6 @@ begin
     return array(select unnest(p_lanes) intersect select unnest(v_parked));
 end $$;
 
-CREATE OR REPLACE FUNCTION @schema@.mend_endpoint(p_topic text, p_prefix text, p_before bigint, p_drop boolean, OUT changed bigint, OUT next bigint)
- RETURNS record
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET enable_bitmapscan TO 'off'
- SET jit TO 'off'
-AS $$
-declare
-    c_rows constant integer := 2000;
-    s     @schema@.subscriptions;
-    v_ids bigint[] := @schema@.endpoint_jobs(p_topic, p_prefix, p_before, c_rows);
-begin
-    next := v_ids[c_rows];
-    select * into s from @schema@.subscriptions where consumer_group = 'jobs' and pattern = @schema@.queue_of(p_topic);
-    v_ids := array(
-        select id from @schema@.messages m
-        where id = any (v_ids) and (
-            s.id is null or not @schema@.admitted(s, m.id, m.xid)
-            or exists (select from @schema@.deliveries where message_id = m.id and subscription_id = s.id offset 0)));
-    changed := case
-        when v_ids = '{}' then 0
-        when p_drop then @schema@.end_jobs(v_ids, 'cancelled', null)
-        when s.id is null then 0
-        else @schema@.run_now(s.id, v_ids) end;
-end $$;
-
 CREATE OR REPLACE FUNCTION @schema@.microseconds(us double precision)
  RETURNS interval
  LANGUAGE sql
@@ -2963,7 +3002,7 @@ CREATE OR REPLACE FUNCTION @schema@.probe(s @schema@.subscriptions, INOUT w @sch
 AS $$
 #variable_conflict use_column
 declare
-    c_most  constant integer := least((w.room + 1) / 2, 128);
+    c_most  constant integer := least((w.room + (random() < 0.5)::integer) / 2, 128); -- even of a room of one, half
     c_share constant integer := greatest(least(w.slots, (s.in_force -> 'concurrency')::integer) / 4, 1);
     v_round  record;
     v_leased record;
@@ -3877,7 +3916,7 @@ begin
         v_left := v_left + @schema@.ranges_of(@schema@.forget_claims(s, l, p_known));
     end if;
     if p_remarks is not null and @schema@.has_probes(s) then
-        perform @schema@.heed(s, l.id, p_remarks, p_failures);
+        p_failures := @schema@.heed(s, l.id, p_remarks, p_failures);
     end if;
     if s.counts_tenants then
         perform @schema@.free_places(s, l.id, p_acks || array(
@@ -4193,7 +4232,8 @@ begin
     set state = @schema@.parked_state(lane), lease_id = null, claim = null,
         attempts = least(attempts + 1, 2147483646),
         unproven = case when last_run is null and l.worker is not null then coalesce(unproven, 0) + 1 end,
-        suspicion = case when v_alone or last_run then 3 else least(suspicion + 1, 3) end,
+        -- Requests that hang are in every lease that expires. Run apart, they would hold up other customers' for hours.
+        suspicion = case when last_run then 3 when tenant is not null and @schema@.has_probes(s) then 1 when v_alone then 3 else least(suspicion + 1, 3) end,
         last_run = null,
         failed_at = clock_timestamp(),
         last_error = @schema@.beside_kept(c_error, coalesce(kept_error, last_error)),

@@ -141,10 +141,16 @@ CREATE TYPE outbox.sweep AS (
 
 CREATE FUNCTION outbox.acquit(p_subscription integer, p_tenant text) RETURNS void
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
     AS $$
 declare
     s "outbox".subscriptions := "outbox".lock_subscription(p_subscription);
 begin
+    update "outbox".deliveries set waits_for = 'acquitted'
+    where message_id = any (array(select unnest("outbox".leased_ids(l)) from "outbox".leases l where l.subscription_id = s.id))
+      and subscription_id = s.id and lease_id is not null and tenant = p_tenant;
     update "outbox".tenants
     set failing_since = null, lapses_at = null, strikes = null, given_up = null, rests_until = null, asked_until = null, slow = false
     where subscription_id = s.id and name = p_tenant and coalesce(failing_since, asked_until) is not null;
@@ -1099,6 +1105,32 @@ begin
         where subscription_id = p_subscription
           and lease_id <> all (array(select id from "outbox".leases where subscription_id = p_subscription and spilled > 0));
     end if;
+end $$;
+
+
+--
+-- Name: drop_endpoint(text, text, bigint); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.drop_endpoint(p_topic text, p_prefix text, p_before bigint, OUT dropped bigint, OUT next bigint) RETURNS record
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    c_rows constant integer := 2000;
+    s     "outbox".subscriptions;
+    v_ids bigint[] := "outbox".endpoint_jobs(p_topic, p_prefix, p_before, c_rows);
+begin
+    next := v_ids[c_rows];
+    select * into s from "outbox".subscriptions where consumer_group = 'jobs' and pattern = "outbox".queue_of(p_topic);
+    v_ids := array(
+        select id from "outbox".messages m
+        where id = any (v_ids) and (
+            s.id is null or not "outbox".admitted(s, m.id, m.xid)
+            or exists (select from "outbox".deliveries where message_id = m.id and subscription_id = s.id offset 0)));
+    dropped := case when v_ids = '{}' then 0 else "outbox".end_jobs(v_ids, 'cancelled', null) end;
 end $$;
 
 
@@ -2081,29 +2113,32 @@ end $$;
 
 
 --
--- Name: give_up(integer, text, interval, text, jsonb, boolean); Type: FUNCTION; Schema: outbox; Owner: -
+-- Name: give_up(integer, bigint, interval, text, jsonb, boolean); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.give_up(p_subscription integer, p_tenant text, p_after interval, p_topic text, p_notice jsonb, p_notify boolean) RETURNS void
+CREATE FUNCTION outbox.give_up(p_subscription integer, p_message bigint, p_after interval, p_topic text, p_notice jsonb, p_notify boolean) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET "TimeZone" TO 'UTC'
     AS $$
 declare
-    t       "outbox".tenants;
-    v_since timestamptz;
+    t        "outbox".tenants;
+    v_tenant text;
+    v_since  timestamptz;
 begin
     for locked in 0 .. 1 loop
         perform "outbox".lock_subscription(p_subscription) where locked = 1;
-        t := "outbox".tenant_row(p_subscription, p_tenant);
+        select tenant into v_tenant from "outbox".deliveries
+        where message_id = p_message and subscription_id = p_subscription and waits_for is distinct from 'acquitted';
+        t := "outbox".tenant_row(p_subscription, v_tenant);
         v_since := "outbox".failing_since(t, clock_timestamp());
-        if (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
+        if v_tenant is null or (t.given_up and v_since is not null) or coalesce(clock_timestamp() - v_since, '0') < p_after then
             return;
         end if;
     end loop;
     v_since := coalesce(v_since, clock_timestamp());
     update "outbox".tenants set given_up = true, failing_since = v_since, lapses_at = greatest(lapses_at, clock_timestamp() + interval '1 day')
-    where subscription_id = p_subscription and name = p_tenant;
+    where subscription_id = p_subscription and name = v_tenant;
     if found then
         perform "outbox".publish(p_topic, p_notice || jsonb_build_object('since', v_since), notify => p_notify, priority => 1);
     end if;
@@ -2209,7 +2244,7 @@ end $$;
 -- Name: heed(outbox.subscriptions, bigint, jsonb, jsonb); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
-CREATE FUNCTION outbox.heed(s outbox.subscriptions, p_lease bigint, p_remarks jsonb, p_failures jsonb) RETURNS void
+CREATE FUNCTION outbox.heed(s outbox.subscriptions, p_lease bigint, p_remarks jsonb, INOUT p_failures jsonb) RETURNS jsonb
     LANGUAGE plpgsql
     AS $$
 declare
@@ -2220,6 +2255,13 @@ declare
     t     "outbox".tenants;
     r     record;
 begin
+    for r in
+        select message_id::text as id from "outbox".deliveries
+        where message_id = any (array(select jsonb_object_keys(p_failures)::bigint)) and subscription_id = s.id and waits_for = 'acquitted'
+    loop
+        p_remarks := p_remarks - r.id;
+        p_failures := jsonb_set(p_failures, array[r.id, 'delay_us'], '0');
+    end loop;
     for r in
         select d.tenant, bool_or(k.sign = 'well') as well, bool_or(k.sign = 'refused') as refused, bool_or(k.slow) as slow,
                sum(case k.sign when 'failed' then 1 when 'down' then c_down else 0 end) as strikes,
@@ -2323,6 +2365,37 @@ CREATE FUNCTION outbox.holds_in(p_subscription integer, p_lane text) RETURNS SET
     where h.subscription_id = p_subscription and h.lane = p_lane collate "C" and h.lane <> ''
       and h.lease_id = (select d.lease_id from "outbox".deliveries d where d.message_id = h.message_id and d.subscription_id = h.subscription_id)
 $$;
+
+
+--
+-- Name: hurry_endpoint(integer, text, text); Type: FUNCTION; Schema: outbox; Owner: -
+--
+
+CREATE FUNCTION outbox.hurry_endpoint(p_subscription integer, p_prefix text, p_lane text) RETURNS text
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    v_end text := left(p_prefix, -1) || '0';
+    v_ids bigint[];
+    d     record;
+begin
+    for i in 1 .. 2000 loop
+        select message_id, lane, due_at into d from "outbox".deliveries
+        where subscription_id = p_subscription and state <> 'leased' and lane <> '' and lane > p_lane and lane < v_end
+        order by lane, position limit 1;
+        p_lane := d.lane;
+        exit when p_lane is null;
+        if d.due_at > clock_timestamp() then
+            v_ids := v_ids || d.message_id;
+        end if;
+    end loop;
+    perform "outbox".run_now(p_subscription, v_ids) where v_ids is not null;
+    return p_lane;
+end $$;
 
 
 --
@@ -3367,36 +3440,6 @@ end $$;
 
 
 --
--- Name: mend_endpoint(text, text, bigint, boolean); Type: FUNCTION; Schema: outbox; Owner: -
---
-
-CREATE FUNCTION outbox.mend_endpoint(p_topic text, p_prefix text, p_before bigint, p_drop boolean, OUT changed bigint, OUT next bigint) RETURNS record
-    LANGUAGE plpgsql
-    SET enable_seqscan TO 'off'
-    SET enable_bitmapscan TO 'off'
-    SET jit TO 'off'
-    AS $$
-declare
-    c_rows constant integer := 2000;
-    s     "outbox".subscriptions;
-    v_ids bigint[] := "outbox".endpoint_jobs(p_topic, p_prefix, p_before, c_rows);
-begin
-    next := v_ids[c_rows];
-    select * into s from "outbox".subscriptions where consumer_group = 'jobs' and pattern = "outbox".queue_of(p_topic);
-    v_ids := array(
-        select id from "outbox".messages m
-        where id = any (v_ids) and (
-            s.id is null or not "outbox".admitted(s, m.id, m.xid)
-            or exists (select from "outbox".deliveries where message_id = m.id and subscription_id = s.id offset 0)));
-    changed := case
-        when v_ids = '{}' then 0
-        when p_drop then "outbox".end_jobs(v_ids, 'cancelled', null)
-        when s.id is null then 0
-        else "outbox".run_now(s.id, v_ids) end;
-end $$;
-
-
---
 -- Name: microseconds(double precision); Type: FUNCTION; Schema: outbox; Owner: -
 --
 
@@ -3966,7 +4009,7 @@ CREATE FUNCTION outbox.probe(s outbox.subscriptions, INOUT w outbox.request, p_n
     AS $$
 #variable_conflict use_column
 declare
-    c_most  constant integer := least((w.room + 1) / 2, 128);
+    c_most  constant integer := least((w.room + (random() < 0.5)::integer) / 2, 128); -- even of a room of one, half
     c_share constant integer := greatest(least(w.slots, (s.in_force -> 'concurrency')::integer) / 4, 1);
     v_round  record;
     v_leased record;
@@ -5060,7 +5103,7 @@ begin
         v_left := v_left + "outbox".ranges_of("outbox".forget_claims(s, l, p_known));
     end if;
     if p_remarks is not null and "outbox".has_probes(s) then
-        perform "outbox".heed(s, l.id, p_remarks, p_failures);
+        p_failures := "outbox".heed(s, l.id, p_remarks, p_failures);
     end if;
     if s.counts_tenants then
         perform "outbox".free_places(s, l.id, p_acks || array(
@@ -5469,7 +5512,8 @@ begin
     set state = "outbox".parked_state(lane), lease_id = null, claim = null,
         attempts = least(attempts + 1, 2147483646),
         unproven = case when last_run is null and l.worker is not null then coalesce(unproven, 0) + 1 end,
-        suspicion = case when v_alone or last_run then 3 else least(suspicion + 1, 3) end,
+        -- Requests that hang are in every lease that expires. Run apart, they would hold up other customers' for hours.
+        suspicion = case when last_run then 3 when tenant is not null and "outbox".has_probes(s) then 1 when v_alone then 3 else least(suspicion + 1, 3) end,
         last_run = null,
         failed_at = clock_timestamp(),
         last_error = "outbox".beside_kept(c_error, coalesce(kept_error, last_error)),
@@ -6278,38 +6322,38 @@ ALTER TABLE outbox.subscriptions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTIT
 -- Data for Name: cancels; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2017-01-01 05:31:47.01157+00', false, false, 'cancelled', '$job/accounted/*', NULL);
-INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2017-01-01 05:31:47.014458+00', false, false, 'superseded', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (2, '746', '2017-01-01 05:41:08.352045+00', false, false, 'cancelled', '$job/accounted/*', NULL);
+INSERT INTO outbox.cancels (message_id, xid, at, spare, deferred, outcome, queue, who) VALUES (3, '747', '2017-01-01 05:41:08.354959+00', false, false, 'superseded', '$job/accounted/*', NULL);
 
 
 --
 -- Data for Name: deliveries; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2017-01-01 05:31:47.049608+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2017-01-01 05:31:47.04971+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2017-01-01 05:31:47.13639+00', 3960889377395394861, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2017-01-01 05:31:47.136271+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2017-01-01 05:31:47.136401+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2017-01-01 05:31:47.13641+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2017-01-01 05:31:47.136417+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2017-01-01 06:31:47.136534+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2017-01-01 05:31:47.136547+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2017-01-01 06:31:47.136551+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (5, 1, '2017-01-01 05:41:08.391528+00', NULL, NULL, 2, 'due', 43, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 0, 0);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (6, 2, '2017-01-01 05:41:08.39162+00', NULL, NULL, 2, 'due', 66, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'paused', 1, -1);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (19, 8, '2017-01-01 05:41:08.480435+00', 7628892113553060548, 1, 5, 'leased', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (18, 7, '2017-01-01 05:41:08.480193+00', NULL, NULL, 5, 'waiting', 6, 0, 0, false, 'dead', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (20, 9, '2017-01-01 05:41:08.480461+00', NULL, NULL, 5, 'waiting', 8, 0, 0, false, 'leased', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (22, 11, '2017-01-01 05:41:08.480469+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (24, 13, '2017-01-01 05:41:08.480476+00', NULL, NULL, 5, 'waiting', 10, 0, 0, false, 'retrying', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (25, 14, '2017-01-01 06:41:08.480701+00', NULL, NULL, 5, 'due', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (26, 15, '2017-01-01 05:41:08.480719+00', NULL, NULL, 5, 'waiting', 11, 0, 0, false, 'scheduled', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (27, 16, '2017-01-01 06:41:08.480723+00', NULL, NULL, 5, 'due', 4, 0, 0, false, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (28, 17, '8990-01-01 00:00:00+00', NULL, NULL, 5, 'due', 9, 0, 0, false, 'distant', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2017-01-01 05:31:47.136406+00', 3960889377395394861, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2017-01-01 05:31:47.200752+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2017-01-01 05:31:47.200753+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2017-01-01 06:31:47.200866+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2017-01-01 05:31:47.200867+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (21, 10, '2017-01-01 05:41:08.480466+00', 7628892113553060548, 1, 5, 'leased', 11, 0, 0, true, 'committed', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (17, 6, '2017-01-01 05:41:08.540506+00', NULL, NULL, 5, 'dead', 6, 1, 0, false, 'dead', '2017-01-01 05:41:08.540507+00', 'the card was declined', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox.deliveries (message_id, "position", due_at, lease_id, claim, subscription_id, state, size, attempts, suspicion, committed, lane, failed_at, last_error, waits_for, kept_error, last_run, unproven, cancelled, tenant, priority, rank) VALUES (23, 12, '2017-01-01 06:41:08.540603+00', NULL, NULL, 5, 'due', 10, 1, 0, false, 'retrying', '2017-01-01 05:41:08.540603+00', 'the bank is closed', '', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 
 
 --
 -- Data for Name: history; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (1, 1, 1, '2017-01-01 05:31:46.899167+00', 'failed', 1, 'vm:16887', 'a first attempt fails', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (1, 1, 2, '2017-01-01 05:31:46.926523+00', 'succeeded', 2, 'vm:16887', NULL, NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (17, 5, 1, '2017-01-01 05:31:47.200753+00', 'failed', 1, 'vm:16887', 'the card was declined', NULL);
-INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (23, 5, 1, '2017-01-01 05:31:47.200867+00', 'failed', 1, 'vm:16887', 'the bank is closed', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (1, 1, 1, '2017-01-01 05:41:08.313878+00', 'failed', 1, 'vm:32730', 'a first attempt fails', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (1, 1, 2, '2017-01-01 05:41:08.340415+00', 'succeeded', 2, 'vm:32730', NULL, NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (17, 5, 1, '2017-01-01 05:41:08.540507+00', 'failed', 1, 'vm:32730', 'the card was declined', NULL);
+INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, who, error, detail) VALUES (23, 5, 1, '2017-01-01 05:41:08.540603+00', 'failed', 1, 'vm:32730', 'the bank is closed', NULL);
 
 
 --
@@ -6322,19 +6366,19 @@ INSERT INTO outbox.history (message_id, subscription_id, n, at, kind, attempt, w
 -- Data for Name: inbox; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.183553+00', 'billing', 'committed:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.183952+00', 'billing', 'acked:1');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.206218+00', 'billing', 'acked:2');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.207846+00', 'billing', 'acked:3');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.208474+00', 'billing', 'acked:4');
-INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:31:47.209055+00', 'billing', 'acked:5');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:41:08.52717+00', 'billing', 'acked:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:41:08.527501+00', 'billing', 'committed:1');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:41:08.535509+00', 'billing', 'acked:2');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:41:08.53661+00', 'billing', 'acked:3');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:41:08.537314+00', 'billing', 'acked:4');
+INSERT INTO outbox.inbox (created_at, consumer, message_id) VALUES ('2017-01-01 05:41:08.538223+00', 'billing', 'acked:5');
 
 
 --
 -- Data for Name: leases; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 3960889377395394861, 9, '2017-01-01 06:31:47.210699+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:16887');
+INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hungry_until, lanes, ids, spilled, strained, slow_count, slow_ids, slow_since, worker) VALUES (5, 7628892113553060548, 8, '2017-01-01 06:41:08.543584+00', false, NULL, '{leased,committed}', '{[19,20),[21,22)}', 0, 0, NULL, NULL, NULL, 'vm:32730');
 
 
 --
@@ -6347,85 +6391,85 @@ INSERT INTO outbox.leases (subscription_id, id, claim, expires_at, revoked, hung
 -- Data for Name: messages; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2017-01-01 05:31:46.869912+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2017-01-01 05:31:47.008575+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2017-01-01 05:31:47.013755+00', '2017-01-01 05:31:47.013594+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2017-01-01 05:31:47.014513+00', '2017-01-01 05:31:47.014499+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2017-01-01 05:31:47.049608+00', NULL, NULL, '$job/tenants/note', '', '30d96c41-3718-4393-98e4-6a3211aa323e', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2017-01-01 05:31:47.04971+00', NULL, NULL, '$job/tenants/note', '', '9ab4e566-fd51-4f22-8616-66226597976e', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2017-01-01 05:31:47.049718+00', NULL, NULL, '$job/tenants/note', '', '03d365c7-9540-477f-9659-a9660a66cbf9', '{"_outbox_tenant": "other"}', '\x226f7468657222');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2017-01-01 05:31:47.101583+00', NULL, NULL, '$job/default/note', '', 'cf2a2235-bf68-4439-84b9-bbfdc677d0fd', NULL, '\x7b226e616d65223a22646f6e65227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2017-01-01 05:31:47.132278+00', NULL, NULL, '$job/default/note', '', '050a13f7-1870-4d6e-a197-a557d16a2ee7', NULL, '\x7b226e616d65223a2277616974696e67227d');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2017-01-01 05:31:47.134113+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2017-01-01 05:31:47.136059+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2017-01-01 05:31:47.136088+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2017-01-01 05:31:47.136094+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2017-01-01 05:31:47.136099+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2017-01-01 05:31:47.136102+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2017-01-01 05:31:47.136257+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2017-01-01 05:31:47.136271+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2017-01-01 05:31:47.13639+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2017-01-01 05:31:47.136401+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2017-01-01 05:31:47.136406+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2017-01-01 05:31:47.13641+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2017-01-01 05:31:47.136413+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2017-01-01 05:31:47.136417+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2017-01-01 05:31:47.136536+00', '2017-01-01 06:31:47.136534+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2017-01-01 05:31:47.136547+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2017-01-01 05:31:47.136551+00', '2017-01-01 06:31:47.136551+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2017-01-01 05:31:47.136563+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '791', '2017-01-01 05:31:47.22405+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '791', '2017-01-01 05:31:47.224102+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '791', '2017-01-01 05:31:47.22411+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
-INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '791', '2017-01-01 05:31:47.224115+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (1, '735', '2017-01-01 05:41:08.27963+00', NULL, NULL, '$job/accounted/accounted', '', 'succeeded', NULL, '\x2273756363656564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (2, '746', '2017-01-01 05:41:08.349866+00', NULL, NULL, '$job/accounted/accounted', '', 'cancelled', NULL, '\x2263616e63656c6c656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (3, '747', '2017-01-01 05:41:08.354177+00', '2017-01-01 05:41:08.354026+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'superseded', NULL, '\x227375706572736564656422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (4, '747', '2017-01-01 05:41:08.355024+00', '2017-01-01 05:41:08.355007+00', NULL, '$job/accounted/accounted', '$debounce/accounted/key', 'waiting', NULL, '\x2277616974696e6722');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (5, '753', '2017-01-01 05:41:08.391528+00', NULL, NULL, '$job/tenants/note', '', '16e4a147-8f60-48e3-989b-08883cfb645b', '{"_outbox_tenant": "paused"}', '\x226f7264696e61727922');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (6, '753', '2017-01-01 05:41:08.39162+00', NULL, NULL, '$job/tenants/note', '', '50632fa6-08d5-41e9-8058-9bc8665b8b1d', '{"_outbox_tenant": "paused", "_outbox_priority": "1"}', '\x22757267656e7422');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (7, '753', '2017-01-01 05:41:08.391628+00', NULL, NULL, '$job/tenants/note', '', '74d1001f-c329-4d08-a57f-0473a9630194', '{"_outbox_tenant": "other"}', '\x226f7468657222');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (8, '757', '2017-01-01 05:41:08.442984+00', NULL, NULL, '$job/default/note', '', 'ea419788-83d5-417e-a762-120b3114f651', NULL, '\x7b226e616d65223a22646f6e65227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (9, '764', '2017-01-01 05:41:08.471579+00', NULL, NULL, '$job/default/note', '', '4819b5e9-5499-4b70-97ec-e4de53d70470', NULL, '\x7b226e616d65223a2277616974696e67227d');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (10, '766', '2017-01-01 05:41:08.476583+00', NULL, NULL, 'order.created', 'straggler', 'straggler:1', NULL, '\x7374726167676c65723a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (12, '768', '2017-01-01 05:41:08.479841+00', NULL, NULL, 'order.created', 'acked', 'acked:1', NULL, '\x61636b65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (13, '768', '2017-01-01 05:41:08.479871+00', NULL, NULL, 'order.created', 'acked', 'acked:2', NULL, '\x61636b65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (14, '768', '2017-01-01 05:41:08.479877+00', NULL, NULL, 'order.created', 'acked', 'acked:3', NULL, '\x61636b65643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (15, '768', '2017-01-01 05:41:08.479882+00', NULL, NULL, 'order.created', 'acked', 'acked:4', NULL, '\x61636b65643a34');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (16, '768', '2017-01-01 05:41:08.479892+00', NULL, NULL, 'order.created', 'acked', 'acked:5', NULL, '\x61636b65643a35');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (17, '769', '2017-01-01 05:41:08.480176+00', NULL, NULL, 'order.created', 'dead', 'dead:1', NULL, '\x646561643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (18, '769', '2017-01-01 05:41:08.480193+00', NULL, NULL, 'order.created', 'dead', 'dead:2', NULL, '\x646561643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (19, '770', '2017-01-01 05:41:08.480435+00', NULL, NULL, 'order.created', 'leased', 'leased:1', NULL, '\x6c65617365643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (20, '770', '2017-01-01 05:41:08.480461+00', NULL, NULL, 'order.created', 'leased', 'leased:2', NULL, '\x6c65617365643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (21, '770', '2017-01-01 05:41:08.480466+00', NULL, NULL, 'order.created', 'committed', 'committed:1', NULL, '\x636f6d6d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (22, '770', '2017-01-01 05:41:08.480469+00', NULL, NULL, 'order.created', 'committed', 'committed:2', NULL, '\x636f6d6d69747465643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (23, '770', '2017-01-01 05:41:08.480473+00', NULL, NULL, 'order.created', 'retrying', 'retrying:1', NULL, '\x7265747279696e673a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (24, '770', '2017-01-01 05:41:08.480476+00', NULL, NULL, 'order.created', 'retrying', 'retrying:2', NULL, '\x7265747279696e673a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (25, '771', '2017-01-01 05:41:08.480703+00', '2017-01-01 06:41:08.480701+00', NULL, 'order.created', 'scheduled', 'scheduled:1', NULL, '\x7363686564756c65643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (26, '771', '2017-01-01 05:41:08.480719+00', NULL, NULL, 'order.created', 'scheduled', 'scheduled:2', NULL, '\x7363686564756c65643a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (27, '771', '2017-01-01 05:41:08.480723+00', '2017-01-01 06:41:08.480723+00', NULL, 'order.created', '', ':due', NULL, '\x3a647565');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (28, '771', '2017-01-01 05:41:08.480733+00', '8990-01-01 00:00:00+00', NULL, 'order.created', 'distant', 'distant:1', NULL, '\x64697374616e743a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (29, '790', '2017-01-01 05:41:08.558296+00', NULL, NULL, 'order.created', 'straggler', 'straggler:2', NULL, '\x7374726167676c65723a32');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (30, '790', '2017-01-01 05:41:08.558341+00', NULL, NULL, 'order.created', 'leased', 'leased:3', NULL, '\x6c65617365643a33');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (31, '790', '2017-01-01 05:41:08.558348+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:1', NULL, '\x756e61646d69747465643a31');
+INSERT INTO outbox.messages (id, xid, published_at, due_at, max_attempts, topic, key, uuid, metadata, payload) OVERRIDING SYSTEM VALUE VALUES (32, '790', '2017-01-01 05:41:08.558353+00', NULL, NULL, 'order.created', 'unadmitted', 'unadmitted:2', NULL, '\x756e61646d69747465643a32');
 
 
 --
 -- Data for Name: outbox_migrations; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2017-01-01 05:31:46.779136+00');
-INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2017-01-01 05:31:46.799681+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (1, '2017-01-01 05:41:08.190222+00');
+INSERT INTO outbox.outbox_migrations (version, applied_at) VALUES (2, '2017-01-01 05:41:08.21036+00');
 
 
 --
 -- Data for Name: periodic_jobs; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2017-01-01 05:31:47.106129+00', '{"cron": "@yearly", "next": 1830297600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
+INSERT INTO outbox.periodic_jobs (name, done_until, state) VALUES ('note', '2017-01-01 05:41:08.449173+00', '{"cron": "@yearly", "next": 1830297600, "zone": "UTC", "topic": "$job/default/note", "fingerprint": "55f9637900113006921f4eebcd449776"}');
 
 
 --
 -- Data for Name: reports; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2017-01-01 05:31:46.910564+00', 'progress', '"succeeded"');
-INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2017-01-01 05:31:46.913038+00', 'result', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2017-01-01 05:41:08.323655+00', 'progress', '"succeeded"');
+INSERT INTO outbox.reports (message_id, at, kind, value) VALUES (1, '2017-01-01 05:41:08.325604+00', 'result', '"succeeded"');
 
 
 --
 -- Data for Name: settings; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7725707742093361669, 0, 0);
+INSERT INTO outbox.settings (singleton, retention, inbox_retention, cluster, epoch, floor_id) VALUES (true, '200 years', '200 years', 7725710153687904233, 0, 0);
 
 
 --
 -- Data for Name: subscriptions; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2017-01-01 05:31:47.107986+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.120795+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2017-01-01 05:31:46.874206+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:46.888356+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2017-01-01 05:31:47.016823+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.062467+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2017-01-01 05:31:47.04772+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2017-01-01 05:31:47.133212+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.133212+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
-INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2017-01-01 05:31:47.144517+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2017-01-01 05:31:47.1597+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (3, 'jobs', '$job/default/*', false, true, false, '2017-01-01 05:41:08.45093+00', 8, '761:761:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:41:08.460028+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (1, 'jobs', '$job/accounted/*', false, true, false, '2017-01-01 05:41:08.285114+00', 1, '737:737:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:41:08.302087+00', 1, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (2, 'jobs', '$job/tenants/*', false, true, false, '2017-01-01 05:41:08.356537+00', 7, '754:754:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:41:08.404384+00', 3, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, '2017-01-01 05:41:08.38956+00', true, NULL, NULL, '{"concurrency": 1, "tenant_concurrency": 1}', '{"tenant_concurrency": 2}', '{"concurrency": 1, "tenant_concurrency": 2}', true, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (4, 'audit', 'order.*', false, true, false, '2017-01-01 05:41:08.47263+00', 0, '765:765:', NULL, NULL, NULL, 0, 0, '2017-01-01 05:41:08.47263+00', 0, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
+INSERT INTO outbox.subscriptions (id, consumer_group, pattern, serial, dead_blocks, paused, created_at, last_id, seen, target, resume_xid, resume_id, epoch, floor_id, moved_at, last_position, due_from, due_from_id, due_until, reshape, paused_for_change, revision, expires_at, after_id, known_after, unsuccessful, failing_since, failed_runs, resumed_at, ranked, turns, ahead, limits, overrides, in_force, counts_tenants, started_at, opens_at) OVERRIDING SYSTEM VALUE VALUES (5, 'billing', 'order.*', false, true, false, '2017-01-01 05:41:08.489091+00', 28, '766:773:766', NULL, NULL, NULL, 0, 0, '2017-01-01 05:41:08.504096+00', 17, '-infinity', 0, NULL, NULL, false, 0, NULL, 0, 0, 0, NULL, 0, NULL, false, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL);
 
 
 --
 -- Data for Name: tenants; Type: TABLE DATA; Schema: outbox; Owner: -
 --
 
-INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits, failing_since, lapses_at, rests_until, asked_until, probe_at, strikes, given_up, slow) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2017-01-01 05:31:47.04971+00\",6)","(0,\"2017-01-01 05:31:47.049608+00\",5)"}', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false);
+INSERT INTO outbox.tenants (subscription_id, running, rank, paused, started_at, opens_at, name, heads, limits, failing_since, lapses_at, rests_until, asked_until, probe_at, strikes, given_up, slow) VALUES (2, 0, -1, true, NULL, 'infinity', 'paused', '{"(-1,\"2017-01-01 05:41:08.39162+00\",6)","(0,\"2017-01-01 05:41:08.391528+00\",5)"}', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false);
 
 
 --
