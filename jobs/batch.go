@@ -19,9 +19,6 @@ import (
 // burstWait is the longest that a batch waits in a burst, which is to end when nothing is due.
 const burstWait = 50 * time.Millisecond
 
-// Batch says when a batch of jobs closes.
-type Batch = outbox.Batch
-
 // DefineBatch is [Define] for a function that runs many jobs at once, in one transaction. They are
 // enqueued, retried and cancelled one by one. A key's jobs are together in a batch, and in order.
 //
@@ -30,7 +27,7 @@ type Batch = outbox.Batch
 // attempt. A job's last attempt runs alone, so with [NoRetries] every batch has one job.
 //
 // The Timeout is for a batch, and a queue's Concurrency counts batches.
-func DefineBatch[T any](name string, run func(ctx context.Context, args []T) error, config Config, batch Batch) *Job[T] {
+func DefineBatch[T any](name string, run func(ctx context.Context, args []T) error, config Config, batch outbox.Batch) *Job[T] {
 	job := Define[T](name, nil, config)
 	job.spec.rule, job.spec.ruleErr = batching.Rule(batch)
 	if run == nil {

@@ -34,8 +34,8 @@ func (r *rig) enqueueAll(job *jobs.Job[string], all ...string) (refs []jobs.Ref)
 func TestBatchJobsShareAQueueWithOthersAndKeepAKeysOrder(t *testing.T) {
 	r := newRig(t)
 	together := func(ctx context.Context, all []string) error { return write(ctx, fmt.Sprint(all)) }
-	index := jobs.DefineBatch("index", together, jobs.Config{}, jobs.Batch{Size: 2, Wait: time.Hour})
-	other := jobs.DefineBatch("other", together, jobs.Config{}, jobs.Batch{})
+	index := jobs.DefineBatch("index", together, jobs.Config{}, outbox.Batch{Size: 2, Wait: time.Hour})
+	other := jobs.DefineBatch("other", together, jobs.Config{}, outbox.Batch{})
 	single := jobs.Define("single", write, jobs.Config{})
 	for i, job := range []*jobs.Job[string]{index, index, index, single, other, index} {
 		r.enqueue(job, fmt.Sprint(i), jobs.Options{Key: "k"})
@@ -46,7 +46,7 @@ func TestBatchJobsShareAQueueWithOthersAndKeepAKeysOrder(t *testing.T) {
 
 func TestABatchThatWaitsHoldsUpNoOtherJob(t *testing.T) {
 	r := newRig(t)
-	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, jobs.Batch{Size: 3, Wait: time.Hour})
+	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, outbox.Batch{Size: 3, Wait: time.Hour})
 	single := jobs.Define("single", write, jobs.Config{})
 	r.enqueueAll(index, "a", "b")
 	r.run(r.worker(jobs.WorkerConfig{Queues: map[string]jobs.QueueConfig{"default": {Concurrency: 1}}}, index, single))
@@ -57,8 +57,8 @@ func TestABatchThatWaitsHoldsUpNoOtherJob(t *testing.T) {
 
 func TestBatchesThatLeaveNoRoomDoNotWait(t *testing.T) {
 	r := newRig(t)
-	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, jobs.Batch{Wait: time.Hour})
-	other := jobs.DefineBatch("other", writeAll, jobs.Config{}, jobs.Batch{Wait: time.Hour})
+	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, outbox.Batch{Wait: time.Hour})
+	other := jobs.DefineBatch("other", writeAll, jobs.Config{}, outbox.Batch{Wait: time.Hour})
 	r.enqueueAll(index, slices.Repeat([]string{"a"}, 60)...)
 	r.enqueueAll(other, slices.Repeat([]string{"b"}, 60)...)
 	r.run(r.worker(jobs.WorkerConfig{Queues: map[string]jobs.QueueConfig{"default": {Concurrency: 1}}}, index, other))
@@ -77,7 +77,7 @@ func TestOnlyTheCulpritsOfABatchDie(t *testing.T) {
 			return errBoom
 		}
 		return err
-	}, jobs.Config{Retries: 1, Backoff: noWait, Timeout: time.Second}, jobs.Batch{})
+	}, jobs.Config{Retries: 1, Backoff: noWait, Timeout: time.Second}, outbox.Batch{})
 	good := r.enqueueAll(index, "a", "bad", "b", "hang", "c")[4]
 	r.Exec(`select outbox.publish($1, '42')`, index.Topic())
 	r.burst(index)
@@ -96,7 +96,7 @@ func TestABatchJobWithNoRetriesStartsOnce(t *testing.T) {
 	index := jobs.DefineBatch("index", func(_ context.Context, all []string) error {
 		calls <- all
 		return errBoom
-	}, jobs.Config{Retries: jobs.NoRetries}, jobs.Batch{})
+	}, jobs.Config{Retries: jobs.NoRetries}, outbox.Batch{})
 	r.enqueueAll(index, "a", "b")
 	r.burst(index)
 	require.Len(t, calls, 2)
@@ -119,7 +119,7 @@ func TestEachJobOfABatchHasItsOwnFactsAndResult(t *testing.T) {
 			}
 		}
 		return failed
-	}, jobs.Config{}, jobs.Batch{})
+	}, jobs.Config{}, outbox.Batch{})
 	refs := r.enqueueAll(index, "a", "bad")
 	r.burst(index)
 	good, bad := r.status(index, refs[0]), r.status(index, refs[1])
@@ -145,7 +145,7 @@ func TestCancellingOneJobOfABatchCostsTheOthersNothing(t *testing.T) {
 					}
 				}
 				return err
-			}, jobs.Config{}, jobs.Batch{})
+			}, jobs.Config{}, outbox.Batch{})
 			refs := r.enqueueAll(index, "a", "b", "c")
 			r.run(r.worker(jobs.WorkerConfig{}, index))
 			testdb.Receive(t, started)
@@ -164,7 +164,7 @@ func TestCancellingOneJobOfABatchCostsTheOthersNothing(t *testing.T) {
 
 func TestAJobThatIsCancelledWhileItsBatchFillsWritesNothing(t *testing.T) {
 	r := newRig(t)
-	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, jobs.Batch{Size: 3, Wait: time.Hour})
+	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, outbox.Batch{Size: 3, Wait: time.Hour})
 	refs := r.enqueueAll(index, "a", "b")
 	r.run(r.worker(jobs.WorkerConfig{}, index))
 	r.Await(`select count(*) = 2 from outbox.deliveries where state = 'leased'`)
@@ -180,14 +180,14 @@ func TestCallRunsABatchOfOne(t *testing.T) {
 	index := jobs.DefineBatch("index", func(ctx context.Context, all []string) error {
 		assert.NoError(t, jobs.SetResult(jobs.InBatch(ctx, 0), 1))
 		return outbox.BatchErrors{0: map[string]error{"bad": errBoom}[all[0]]}
-	}, jobs.Config{}, jobs.Batch{})
+	}, jobs.Config{}, outbox.Batch{})
 	require.NoError(t, index.Call(t.Context(), "good"))
 	require.ErrorIs(t, index.Call(t.Context(), "bad"), errBoom)
 }
 
 func TestABadBatchIsReportedWithItsJob(t *testing.T) {
 	r := newRig(t)
-	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, jobs.Batch{Size: -1})
+	index := jobs.DefineBatch("index", writeAll, jobs.Config{}, outbox.Batch{Size: -1})
 	_, err := jobs.NewWorker(r.Pool, []jobs.Definition{index}, jobs.WorkerConfig{}, nil)
 	require.ErrorContains(t, err, `job "index": the batch's Size -1`)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/testkit/testdb"
 	"github.com/watermill-outbox/outbox/jobs"
 	"github.com/watermill-outbox/outbox/publisher"
@@ -15,7 +16,7 @@ type Doc struct{ ID int }
 var Index = jobs.DefineBatch("index", func(_ context.Context, docs []Doc) error {
 	fmt.Println("indexing", docs)
 	return nil
-}, jobs.Config{}, jobs.Batch{Size: 500, Wait: 50 * time.Millisecond})
+}, jobs.Config{}, outbox.Batch{Size: 500, Wait: 50 * time.Millisecond})
 
 func ExampleDefineBatch() {
 	ctx, pool := context.Background(), testdb.ExamplePool()
