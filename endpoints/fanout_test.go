@@ -60,7 +60,7 @@ func TestListSeesTheEventAndItsTenant(t *testing.T) {
 	r.awaitRequests("acme invoice.paid e", 1)
 }
 
-func TestAFanOutWhoseCommitFailsLeavesNoDelivery(t *testing.T) {
+func TestAFanOutWhoseAckFailsLeavesNoDelivery(t *testing.T) {
 	r := newRig(t)
 	r.Exec(`
 		create sequence tries;
@@ -68,8 +68,8 @@ func TestAFanOutWhoseCommitFailsLeavesNoDelivery(t *testing.T) {
 			if nextval('tries') = 1 then raise 'not this time'; end if;
 			return null;
 		end $$;
-		create constraint trigger refuse_once after insert on outbox.messages deferrable initially deferred
-		for each row when (new.key like '$b/%') execute function refuse_once()`)
+		create constraint trigger refuse_once after update on outbox.deliveries deferrable initially deferred
+		for each row when (new.committed) execute function refuse_once()`)
 	r.start(endpoints.Config{})
 	r.publish(event("e", "", "a b"))
 	r.AwaitDrained()
