@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"testing"
 	"time"
@@ -26,6 +27,30 @@ func TestTxSaysWhatTheContextCarries(t *testing.T) {
 	_, err = outbox.Tx(outbox.WithSQLTx(ctx, &sql.Tx{}))
 	require.ErrorContains(t, err, "use outbox.SQLTx")
 	_, err = outbox.Tx(outbox.WithoutTx(ctx))
+	require.ErrorIs(t, err, outbox.ErrNoTx)
+}
+
+func TestORMTxSaysWhatTheContextCarries(t *testing.T) {
+	t.Parallel()
+	type wrapped struct{ *sql.Tx }
+	tx := wrapped{&sql.Tx{}}
+	ctx := outbox.WithORMTx(t.Context(), tx, tx.Tx)
+	own, err := outbox.ORMTx[wrapped](ctx)
+	require.NoError(t, err)
+	require.Same(t, tx.Tx, own.Tx)
+	_, err = outbox.ORMTx[driver.Tx](ctx)
+	require.NoError(t, err)
+	inner, err := outbox.SQLTx(ctx)
+	require.NoError(t, err)
+	require.Same(t, tx.Tx, inner)
+
+	_, err = outbox.ORMTx[*wrapped](ctx)
+	require.ErrorContains(t, err, "carries a outbox_test.wrapped, not a *outbox_test.wrapped")
+	_, err = outbox.ORMTx[driver.Tx](outbox.WithSQLTx(ctx, tx.Tx))
+	require.ErrorContains(t, err, "no driver.Tx: set ORM")
+	_, err = outbox.ORMTx[wrapped](outbox.WithORMTx(ctx, tx, nil))
+	require.ErrorContains(t, err, "the transaction is nil")
+	_, err = outbox.ORMTx[wrapped](outbox.WithoutTx(ctx))
 	require.ErrorIs(t, err, outbox.ErrNoTx)
 }
 

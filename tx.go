@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"reflect"
 
 	"github.com/jackc/pgx/v5"
 
@@ -22,6 +24,11 @@ func WithTx(ctx context.Context, tx pgx.Tx) context.Context {
 // WithSQLTx is [WithTx] for database/sql.
 func WithSQLTx(ctx context.Context, tx *sql.Tx) context.Context {
 	return handling.WithTx(ctx, handling.OfSQL(tx))
+}
+
+// WithORMTx is [WithSQLTx] for a transaction that an ORM has wrapped around sqlTx. [ORMTx] returns tx.
+func WithORMTx[T any](ctx context.Context, tx T, sqlTx *sql.Tx) context.Context {
+	return handling.WithTx(ctx, handling.OfORM(tx, sqlTx))
 }
 
 // WithoutTx returns a context that hides the transaction of ctx, for a publish that
@@ -48,6 +55,22 @@ func SQLTx(ctx context.Context) (*sql.Tx, error) {
 		err = errors.New("outbox: the context carries a pgx transaction: use outbox.Tx")
 	}
 	return tx.SQL, err
+}
+
+// ORMTx is [SQLTx] with an ORM's own type, such as bun.Tx or *sqlx.Tx, or with an interface that it
+// implements. The transaction comes from [WithORMTx], or in a handler or job, from the ORM in its config.
+func ORMTx[T any](ctx context.Context) (T, error) {
+	tx, err := carried(ctx)
+	own, ok := tx.ORM.(T)
+	switch {
+	case err != nil:
+	case tx.ORM == nil:
+		err = fmt.Errorf("outbox: the context carries a transaction, but no %s: set ORM in inboxmw.Config or jobs.WorkerConfig, "+
+			"or use outbox.WithORMTx", reflect.TypeFor[T]())
+	case !ok:
+		err = fmt.Errorf("outbox: the context carries a %T, not a %s", tx.ORM, reflect.TypeFor[T]())
+	}
+	return own, err
 }
 
 func carried(ctx context.Context) (handling.Tx, error) {

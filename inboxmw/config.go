@@ -44,11 +44,18 @@ type Config struct {
 	// deadline of the handler's context if that is more. A negative value leaves it to
 	// the server's idle_in_transaction_session_timeout.
 	IdleTimeout time.Duration
+
+	// ORM, if set, begins the transactions, and handlers get them with its own type from
+	// [outbox.ORMTx]. It needs [NewSQL], with the *sql.DB that the ORM uses.
+	ORM *ORM
 }
 
 func (c *Config) validate() error {
 	if c.NoDedup && (c.Consumer != "" || c.ID != nil) {
 		return errors.New("NoDedup keeps no records, so Consumer and ID would have no effect: unset them, or NoDedup")
+	}
+	if c.ORM != nil && c.ORM.begin == nil {
+		return errors.New("the ORM is incomplete: make it with NewORM, from two functions that are not nil")
 	}
 	return wire.CheckText("Consumer", c.Consumer, wire.MaxGroup)
 }

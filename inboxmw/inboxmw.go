@@ -1,6 +1,6 @@
 // Package inboxmw makes a handler's database writes happen once.
 //
-// Its middleware gives a handler a transaction, through [outbox.Tx] or [outbox.SQLTx].
+// Its middleware gives a handler a transaction, through [outbox.Tx], [outbox.SQLTx] or [outbox.ORMTx].
 // These commit together or not at all:
 //
 //   - the handler's writes
@@ -41,6 +41,9 @@ func New(pool *pgxpool.Pool, config Config) (message.HandlerMiddleware, error) {
 	if pool == nil {
 		return nil, errors.New("inboxmw: the pool is nil")
 	}
+	if config.ORM != nil {
+		return nil, errors.New("inboxmw: an ORM works on database/sql: use NewSQL")
+	}
 	return newMiddleware(pgxDatabase(pool), config)
 }
 
@@ -50,7 +53,7 @@ func NewSQL(db *sql.DB, config Config) (message.HandlerMiddleware, error) {
 	if db == nil {
 		return nil, errors.New("inboxmw: the database is nil")
 	}
-	return newMiddleware(sqlDatabase(db), config)
+	return newMiddleware(sqlDatabase(db, config.ORM), config)
 }
 
 type middleware struct {

@@ -93,6 +93,7 @@ func (r *run) begin(ctx context.Context, st *store.Store, record *store.Record) 
 	if err := db.gate.enter(ctx); err != nil {
 		return false, fmt.Errorf("inboxmw: wait for a connection: %w", err)
 	}
+	ctx = handling.WithTx(ctx, r) // an ORM passes its values on
 	err = store.Writing(ctx, db.home.Conn, func() (err error) {
 		r.tx, first, err = db.begin(ctx, r.ctx, st, store.Opening{IdleTimeout: r.idleTimeout(ctx), Record: record})
 		return err

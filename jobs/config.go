@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/retrymw"
 )
 
@@ -22,6 +23,10 @@ type WorkerConfig struct {
 	// SQL, if set, gives jobs their transaction from [outbox.SQLTx] in place of
 	// [outbox.Tx]. It must lead to the same database as the worker's pool.
 	SQL *sql.DB
+
+	// ORM, if set, begins jobs' transactions, which they get with its own type from
+	// [outbox.ORMTx]. SQL must be the *sql.DB that it uses.
+	ORM *inboxmw.ORM
 
 	// IdleTimeout is how long a job's transaction may wait for its next statement, as in
 	// [inboxmw.Config]. The default is 30s, or what is left of the job's Timeout if more.

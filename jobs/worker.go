@@ -115,9 +115,12 @@ func (w *Worker) addAll(definitions []Definition) error {
 }
 
 func (w *Worker) transactions() (message.HandlerMiddleware, error) {
-	config := inboxmw.Config{Schema: w.config.Schema, NoDedup: true, IdleTimeout: w.config.IdleTimeout}
-	if w.config.SQL != nil {
+	config := inboxmw.Config{Schema: w.config.Schema, NoDedup: true, IdleTimeout: w.config.IdleTimeout, ORM: w.config.ORM}
+	switch {
+	case w.config.SQL != nil:
 		return inboxmw.NewSQL(w.config.SQL, config)
+	case w.config.ORM != nil:
+		return nil, errors.New("ORM is set, and SQL is not: set that to the ORM's *sql.DB")
 	}
 	return inboxmw.New(w.pool, config)
 }

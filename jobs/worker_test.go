@@ -310,6 +310,7 @@ func TestBadWorkers(t *testing.T) {
 		"Concurrency -1": {Queues: map[string]jobs.QueueConfig{"default": {Concurrency: -1}}},
 		"Lease 1ms":      {Lease: time.Millisecond},
 		`name "a b"`:     {Schema: "a b"},
+		"and SQL is not": {ORM: new(inboxmw.ORM)},
 	} {
 		_, err := jobs.NewWorker(r.Pool, []jobs.Definition{writeJob}, config, nil)
 		assert.ErrorContains(t, err, want)

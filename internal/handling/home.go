@@ -82,6 +82,19 @@ func (h *Home) Same(ctx context.Context, other *Home) (bool, error) {
 	return err == nil && ids[0] == ids[1], err
 }
 
+// Holds reports whether a transaction is in the home's database. Like Same, it reads an ID that differs again.
+func (h *Home) Holds(ctx context.Context, tx Tx) (bool, error) {
+	theirs, err := store.IdentifyInTx(ctx, tx.Conn())
+	if err != nil {
+		return false, fmt.Errorf("identify the transaction's database: %w", err)
+	}
+	ours, err := h.ID(ctx)
+	if err == nil && ours.Lasting != theirs.Lasting {
+		ours, err = h.identify(ctx)
+	}
+	return err == nil && ours.Lasting == theirs.Lasting, err
+}
+
 // Guard returns the running identity that a statement in tx must check, or "" if tx was
 // opened to the home's own address.
 func (h *Home) Guard(ctx context.Context, tx Tx) (string, error) {

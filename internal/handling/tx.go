@@ -12,10 +12,12 @@ import (
 	"github.com/watermill-outbox/outbox/internal/store"
 )
 
-// Tx is a transaction. Exactly one of its fields is set.
+// Tx is a transaction. Exactly one of Pgx and SQL is set.
 type Tx struct {
 	Pgx pgx.Tx
 	SQL *sql.Tx
+	// ORM is what an ORM has wrapped around SQL, or nil. Only the application knows its type.
+	ORM any
 }
 
 // Conn runs statements in the transaction.
@@ -40,6 +42,9 @@ func OfPgx(tx pgx.Tx) TxSource { return &begun{tx: Tx{Pgx: tx}} }
 // OfSQL is OfPgx for database/sql.
 func OfSQL(tx *sql.Tx) TxSource { return &begun{tx: Tx{SQL: tx}} }
 
+// OfORM is OfSQL for a transaction that an ORM has wrapped.
+func OfORM[T any](tx T, sqlTx *sql.Tx) TxSource { return &begun{tx: Tx{SQL: sqlTx, ORM: tx}} }
+
 type begun struct {
 	sync.Mutex
 	tx Tx
@@ -56,8 +61,13 @@ func (b *begun) Tx(context.Context) (Tx, error) {
 func SameTx(a, b TxSource) bool {
 	first, ok1 := a.(*begun)
 	second, ok2 := b.(*begun)
+	if a == b || !ok1 || !ok2 {
+		return a == b
+	}
+	x, y := first.tx, second.tx
+	x.ORM, y.ORM = nil, nil
 	// A wrapper of pgx.Tx need not be comparable.
-	return a == b || (ok1 && ok2 && reflect.ValueOf(first.tx).Comparable() && first.tx == second.tx)
+	return reflect.ValueOf(x).Comparable() && x == y
 }
 
 type txKey struct{}

@@ -19,7 +19,7 @@ import (
 func TestAConnectionThatBreaksAroundTheCommit(t *testing.T) {
 	eachDriver(t, func(t *testing.T, r *rig) {
 		proxy := testproxy.New(t, r.URL)
-		faulty := &rig{DB: &testdb.DB{Pool: testdb.Connect(t, proxy.URL)}, t: t}
+		faulty := &rig{DB: &testdb.DB{Pool: testdb.Connect(t, proxy.URL)}, t: t, orm: r.orm}
 		if r.sql != nil {
 			var err error
 			faulty.sql, err = sql.Open(r.driver, proxy.URL)

@@ -37,6 +37,7 @@ type rig struct {
 	t      *testing.T
 	driver string
 	sql    *sql.DB // nil for pgx
+	orm    bool    // whether an ORM begins the handlers' transactions on sql
 	pub    *publisher.Publisher
 }
 
@@ -63,14 +64,16 @@ func rigOn(t *testing.T, db *testdb.DB, driver string) *rig {
 	return r
 }
 
-// eachDriver runs a test on pgx, and on database/sql with pgx's driver and with lib/pq.
+// eachDriver runs a test on pgx, and on database/sql with pgx's driver, with lib/pq and under an ORM.
 func eachDriver(t *testing.T, test func(*testing.T, *rig)) {
 	t.Helper()
 	t.Parallel()
-	for name, driver := range map[string]string{"pgx": "pgx", "stdlib": "pgx/v5", "pq": "postgres"} {
+	for name, driver := range map[string]string{"pgx": "pgx", "stdlib": "pgx/v5", "pq": "postgres", "orm": "pgx/v5"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, newRig(t, driver))
+			r := newRig(t, driver)
+			r.orm = name == "orm"
+			test(t, r)
 		})
 	}
 }
@@ -81,6 +84,9 @@ func (r *rig) middleware(config inboxmw.Config) message.HandlerMiddleware {
 		mw  message.HandlerMiddleware
 		err error
 	)
+	if r.orm {
+		config.ORM = ormOn(r.sql, nil)
+	}
 	if r.sql != nil {
 		mw, err = inboxmw.NewSQL(r.sql, config)
 	} else {
@@ -92,6 +98,13 @@ func (r *rig) middleware(config inboxmw.Config) message.HandlerMiddleware {
 
 // exec runs a statement in the handler's transaction.
 func (r *rig) exec(ctx context.Context, query string, args ...any) error {
+	if r.orm {
+		tx, err := outbox.ORMTx[*wrappedTx](ctx)
+		if err == nil {
+			_, err = tx.ExecContext(ctx, query, args...)
+		}
+		return err
+	}
 	if r.sql != nil {
 		tx, err := outbox.SQLTx(ctx)
 		if err == nil {
