@@ -33,7 +33,8 @@ type Delivery struct {
 func DeliveryFrom(ctx context.Context) (Delivery, bool) {
 	d := handling.From(ctx)
 	if d == nil {
-		return Delivery{}, false
+		standIn, ok := handling.StandInFrom(ctx)
+		return Delivery(standIn.Facts), ok
 	}
 	marks := d.Row.Marks()
 	return Delivery{

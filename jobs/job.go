@@ -86,7 +86,8 @@ func (j *Job[T]) Name() string { return j.spec.name }
 func (j *Job[T]) Topic() string { return j.spec.topic() }
 
 // Call runs the job's function here and now, with no retry or timeout. It uses the
-// transaction that ctx carries, if any.
+// transaction that ctx carries, if any. A test gives it a UUID and an attempt with
+// outboxtest.WithDelivery.
 func (j *Job[T]) Call(ctx context.Context, args T) error {
 	if j.run == nil {
 		return fmt.Errorf("jobs: job %q was defined without a function", j.spec.name)
@@ -130,7 +131,8 @@ func UUID(ctx context.Context) string {
 	if d := handling.From(ctx); d != nil {
 		return d.Row.UUID
 	}
-	return ""
+	standIn, _ := handling.StandInFrom(ctx)
+	return standIn.UUID
 }
 
 // Definition is something for a [Worker] to run: a [*Job], or the result of [Job.Periodic].

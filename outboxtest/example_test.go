@@ -77,6 +77,22 @@ func ExampleOutbox_InTx() {
 	// Output: 1 <nil>
 }
 
+func ExampleWithDelivery() {
+	charge := jobs.Define("charge", func(ctx context.Context, order string) error {
+		delivery, _ := outbox.DeliveryFrom(ctx)
+		fmt.Println(order, "with key", jobs.UUID(ctx), "at attempt", delivery.Attempt)
+		return jobs.SetResult(ctx, "paid")
+	}, jobs.Config{})
+
+	ctx := outboxtest.WithDelivery(context.Background(), "job-1", outbox.Delivery{Attempt: 3})
+	err := charge.Call(ctx, "order-42")
+
+	fmt.Println(err)
+	// Output:
+	// order-42 with key job-1 at attempt 3
+	// <nil>
+}
+
 // exampleT stands in for a test's *testing.T.
 type exampleT struct{ testing.TB }
 

@@ -4,12 +4,15 @@
 // [New] gives a test a migrated schema of its own. The test then checks what was published
 // or enqueued, and runs what is due. Whatever goes wrong fails the test at once, so call
 // everything here from the test's own goroutine.
+//
+// A unit test needs no database: [WithDelivery] gives a job or handler its UUID and attempt.
 package outboxtest
 
 import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/watermill-outbox/outbox/inboxmw"
 	"github.com/watermill-outbox/outbox/internal/store"
 	"github.com/watermill-outbox/outbox/publisher"
 	"github.com/watermill-outbox/outbox/schema"
@@ -40,6 +44,8 @@ type Outbox struct {
 	pool  *pgxpool.Pool
 	store *store.Store
 	view  store.Conn // where the assertions look
+	sql   *sql.DB    // where handlers get their transactions, unless it is nil
+	orm   *inboxmw.ORM
 }
 
 // New installs the outbox in a new schema of the pool's database, and drops it when the
@@ -78,6 +84,19 @@ func (o *Outbox) InSQLTx(tx *sql.Tx) *Outbox {
 	inside := *o
 	inside.view, inside.Publisher = store.SQL(tx), o.Publisher.InSQLTx(tx)
 	return &inside
+}
+
+// WithSQL returns the outbox with db as the source of transactions for the handlers and jobs that
+// it runs, which then use [outbox.SQLTx]. db must lead to the pool's database. If orm is not nil,
+// it begins the transactions, for [outbox.ORMTx].
+func (o *Outbox) WithSQL(db *sql.DB, orm *inboxmw.ORM) *Outbox {
+	o.t.Helper()
+	if db == nil {
+		o.check(errors.New("the database is nil"))
+	}
+	with := *o
+	with.sql, with.orm = db, orm
+	return &with
 }
 
 func (o *Outbox) do(step func(context.Context) error) {

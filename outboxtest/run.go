@@ -25,13 +25,13 @@ const pollInterval = 10 * time.Millisecond
 // the test if a run fails. Like [Outbox.RunHandler], it keeps to any limits that the test's own
 // workers have stored.
 //
-// To test failures and retries, or jobs that use database/sql, make a [jobs.Worker] on
-// Schema and call its Burst.
+// For jobs that use database/sql or an ORM, see [Outbox.WithSQL]. To test failures and retries,
+// make a [jobs.Worker] on Schema and call its Burst.
 func (o *Outbox) RunJobs(definitions ...jobs.Definition) {
 	o.t.Helper()
 	o.strictly(func(ctx context.Context, hooks retrymw.Hooks) error {
 		worker, err := jobs.NewWorker(o.pool, definitions, jobs.WorkerConfig{
-			Schema: o.Schema, Hooks: hooks, PollInterval: pollInterval, NoNotify: true,
+			Schema: o.Schema, SQL: o.sql, ORM: o.orm, Hooks: hooks, PollInterval: pollInterval, NoNotify: true,
 		}, nil)
 		if err != nil {
 			return err
@@ -71,7 +71,7 @@ func (o *Outbox) runRouter(name, topic string, add func(*message.Router, *subscr
 			Schema: o.Schema, ConsumerGroup: name, PollInterval: pollInterval, NoNotify: true,
 		}, nil)
 		retries, retriesErr := retrymw.New(retrymw.Config{Hooks: hooks})
-		inbox, inboxErr := inboxmw.New(o.pool, inboxmw.Config{Schema: o.Schema})
+		inbox, inboxErr := o.inbox()
 		router, routerErr := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
 		if err := errors.Join(subErr, retriesErr, inboxErr, routerErr); err != nil {
 			return err
@@ -84,6 +84,14 @@ func (o *Outbox) runRouter(name, topic string, add func(*message.Router, *subscr
 		target := burst.Target{Store: o.store, Pool: o.pool, Backlog: store.Backlog{Group: name, Patterns: []string{topic}}}
 		return target.Run(ctx, router.Run, router.Running())
 	})
+}
+
+func (o *Outbox) inbox() (message.HandlerMiddleware, error) {
+	config := inboxmw.Config{Schema: o.Schema, ORM: o.orm}
+	if o.sql != nil {
+		return inboxmw.NewSQL(o.sql, config)
+	}
+	return inboxmw.New(o.pool, config)
 }
 
 // strictly stops a burst at the first failed run, and fails the test with it.
