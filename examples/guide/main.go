@@ -52,7 +52,8 @@ func serve(ctx context.Context, pool *pgxpool.Pool, listener net.Listener) {
 		}
 	})
 	mux.Handle("/outbox/", must(dashboard.New(must(admin.New(pool, admin.Config{}, logger)), dashboard.Config{}, logger)))
-	go func() { log.Print(http.Serve(listener, mux)) }()
+	server := &http.Server{Handler: mux}
+	go func() { log.Print(server.Serve(listener)) }()
 
 	// Handle the event and run the job, until ctx ends.
 	router := message.NewDefaultRouter(logger)
@@ -64,6 +65,7 @@ func serve(ctx context.Context, pool *pgxpool.Pool, listener net.Listener) {
 	worker := must(jobs.NewWorker(pool, []jobs.Definition{sendReceipt}, jobs.WorkerConfig{}, logger))
 	check(worker.AddTo(router))
 	check(router.Run(ctx))
+	check(server.Shutdown(context.Background()))
 }
 
 func must[T any](value T, err error) T {

@@ -38,7 +38,6 @@ func TestTheServiceDoesWhatTheGuideSays(t *testing.T) {
 	defer stop()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	defer func() { _ = listener.Close() }()
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
