@@ -4,12 +4,14 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // narrows is the bandwidth that a proxy's connections share.
 type narrows struct {
-	frozen sync.RWMutex
+	frozen  sync.RWMutex
+	latency atomic.Int64
 
 	mu     sync.Mutex
 	rate   int // bytes a second towards the clients, or 0 for no limit
@@ -22,6 +24,9 @@ func (p *Proxy) Throttle(rate int) {
 	defer p.narrows.mu.Unlock()
 	p.narrows.rate = rate
 }
+
+// Delay holds up each piece of traffic by d, in both directions.
+func (p *Proxy) Delay(d time.Duration) { p.narrows.latency.Store(int64(d)) }
 
 // Freeze makes the clients look frozen to the server: their connections stay open, and nothing is
 // read or sent. Call thaw before the test ends.
@@ -36,6 +41,7 @@ func (n *narrows) awaitThaw() {
 }
 
 func (n *narrows) pass(to io.Writer, data []byte, throttled bool) error {
+	time.Sleep(time.Duration(n.latency.Load()))
 	for piece := range slices.Chunk(data, 64<<10) {
 		n.awaitThaw()
 		if throttled {

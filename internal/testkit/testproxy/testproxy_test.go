@@ -50,6 +50,18 @@ func TestCutAtCommit(t *testing.T) {
 	}
 }
 
+func TestDelayHoldsUpBothDirections(t *testing.T) {
+	t.Parallel()
+	proxy := testproxy.New(t, testdb.Empty(t).URL)
+	pool := testdb.Connect(t, proxy.URL)
+	require.NoError(t, pool.Ping(t.Context()))
+
+	proxy.Delay(50 * time.Millisecond)
+	began := time.Now()
+	require.NoError(t, pool.Ping(t.Context()))
+	require.GreaterOrEqual(t, time.Since(began), 100*time.Millisecond)
+}
+
 func TestDropIsSilentOnBothSides(t *testing.T) {
 	t.Parallel()
 	db := testdb.Empty(t)
