@@ -17,10 +17,10 @@ type publication struct {
 
 // Check looks for broken promises. It takes O(n log n) time in the number of events.
 func Check(h *History) *Report {
-	report := &Report{Anomalies: map[Anomaly]int{}, Effects: len(h.Effects), ExpiredLeases: len(h.Expiries)}
+	report := &Report{Anomalies: map[Anomaly]int{}, MostRuns: map[uint8]int{}, Outcomes: map[string]int{}, Effects: len(h.Effects), ExpiredLeases: len(h.Expiries)}
 	published := checkPublications(h, report)
-	for group := range h.Groups {
-		g := groupCheck{group: uint8(group), history: h, published: published, report: report}
+	for i, group := range h.Groups {
+		g := groupCheck{Group: group, group: uint8(i), history: h, published: published, report: report}
 		g.check()
 	}
 	for _, unfinished := range h.Unfinished {
@@ -66,14 +66,17 @@ func checkPublications(h *History, report *Report) map[int64]*publication {
 // progress is how a committed message fared in one group.
 type progress struct {
 	*publication
-	startedAt Time // first
-	doneAt    Time // the end of its first run that counts: with an effect, the one that committed
-	successes int
+	startedAt Time   // first. A batch may be called again in part, so there it is the start of done.
+	done      *Event // the end of its first run that counts: with an effect, the one that committed
+	doneAt    Time   // that of done, or when it was cancelled or discarded
+	starts    int32
+	successes int32
 	effects   []Time // the runs that wrote them
 }
 
 // groupCheck checks the promises that hold within a consumer group.
 type groupCheck struct {
+	Group
 	group     uint8
 	history   *History
 	published map[int64]*publication
@@ -82,9 +85,9 @@ type groupCheck struct {
 }
 
 func (g *groupCheck) check() {
-	g.messages = make(map[int64]*progress, g.report.Committed)
+	g.messages = map[int64]*progress{}
 	for message, p := range g.published {
-		if p.inLedger {
+		if p.inLedger && slices.Contains(g.Topics, p.Topic) {
 			g.messages[message] = &progress{publication: p, startedAt: never, doneAt: never}
 		}
 	}
@@ -101,17 +104,28 @@ func (g *groupCheck) check() {
 
 	var spans []span
 	for i := range g.history.Events {
-		if e := &g.history.Events[i]; e.Kind >= Started && e.Group == g.group {
+		if e := &g.history.Events[i]; e.Kind.ofRun() && e.Group == g.group {
 			g.checkRun(e)
 			if s, ok := g.validSpan(e); ok {
 				spans = append(spans, s)
 			}
 		}
 	}
-	for _, m := range g.messages {
-		g.checkOutcome(m)
+	stories := g.stories()
+	for message, m := range g.messages {
+		s := stories[message]
+		g.checkDone(m)
+		if s != nil {
+			g.checkAttempts(s)
+		}
+		if m.Topic != Plain {
+			g.checkOutcome(s)
+			g.checkCancel(s)
+		}
 	}
 	g.checkOrder()
+	g.checkBatches()
+	g.checkRates()
 	spans = oneForEachRun(spans)
 	g.checkOverlap(spans)
 	g.checkLimits(spans)
@@ -132,7 +146,10 @@ func (g *groupCheck) checkRun(e *Event) {
 
 func (g *groupCheck) checkStart(m *progress, e *Event) {
 	g.report.Runs++
-	m.startedAt = min(m.startedAt, e.Time)
+	m.starts++
+	if e.Place == 0 {
+		m.startedAt = min(m.startedAt, e.Time)
+	}
 	if e.Key != m.Key {
 		g.report.found(Altered, "group %d got message %d with key %d, not %d", g.group, e.Message, e.Key, m.Key)
 	}
@@ -143,7 +160,7 @@ func (g *groupCheck) checkStart(m *progress, e *Event) {
 
 func (g *groupCheck) checkEnd(m *progress, e *Event) {
 	committed := slices.Contains(m.effects, e.Since)
-	if e.Kind == Failed {
+	if e.Kind != Succeeded {
 		g.report.Failures++
 		if committed {
 			g.report.found(Unfenced, "group %d committed a failed run of message %d", g.group, e.Message)
@@ -151,8 +168,10 @@ func (g *groupCheck) checkEnd(m *progress, e *Event) {
 		return
 	}
 	m.successes++
-	if committed || !m.HasEffect {
-		m.doneAt = min(m.doneAt, e.Time)
+	// A batch's messages end at one time, and in the order of their places.
+	if at := e.Time + Time(e.Place); (committed || (!m.HasEffect && !e.HasEffect)) && at < m.doneAt {
+		m.done, m.doneAt = e, at
+		m.startedAt = min(m.startedAt, e.Since)
 	}
 	// The commit came after the event, so later still than the removal.
 	if expiry, _ := g.history.expiryOf(e); committed && expiry.Removed != 0 && expiry.Removed < e.Time {
@@ -161,12 +180,14 @@ func (g *groupCheck) checkEnd(m *progress, e *Event) {
 	}
 }
 
-func (g *groupCheck) checkOutcome(m *progress) {
-	g.report.Repeats += max(m.successes-1, 0)
-	switch {
+func (g *groupCheck) checkDone(m *progress) {
+	g.report.Repeats += int(max(m.successes-1, 0))
+	switch ending := g.ending(m); {
+	case ending.Outcome == cancelledOutcome || ending.Outcome == discardedOutcome: // checkOutcome asks whether it may be
+		m.doneAt = min(m.doneAt, ending.At)
 	case m.successes == 0:
 		g.report.found(Lost, "group %d never finished message %d of key %d, published at %s", g.group, m.Message, m.Key, m.Time)
-	case m.HasEffect && len(m.effects) != 1:
+	case (m.done == nil && len(m.effects) == 0) || len(m.effects) > 1:
 		g.report.found(NotOnce, "group %d has %d effects of message %d", g.group, len(m.effects), m.Message)
 	}
 }

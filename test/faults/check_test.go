@@ -15,6 +15,13 @@ import (
 // story builds a History of one group. Its messages have key 1 unless changed.
 type story struct{ History }
 
+func newStory() *story {
+	return &story{History{
+		Groups: []Group{{Topics: []Topic{Plain, Job}, MaxAttempts: 2, BatchSize: 3}},
+		Claims: map[Claim]Time{}, Requeues: map[Delivery][]Time{}, Cancels: map[int64]bool{}, Endings: map[Delivery]Ending{},
+	}}
+}
+
 // publish commits a message in a transaction of its own.
 func (s *story) publish(message int64, at, committedAt Time, change ...func(*Event)) {
 	e := Event{Kind: Publishing, Time: at, Message: message, Key: 1, Tx: message}
@@ -57,12 +64,15 @@ func failing(e *Event) {
 	}
 }
 
+// tale is a story, and the only kind of anomaly in it, or "".
+type tale struct {
+	name string
+	want Anomaly
+	tell func(*story)
+}
+
 func TestCheck(t *testing.T) {
-	for _, c := range []struct {
-		name string
-		want Anomaly
-		tell func(*story)
-	}{
+	checkTales(t, []tale{
 		{"a run repeats in order", "", func(s *story) {
 			s.publish(1, 1, 2)
 			s.publish(2, 3, 4)
@@ -73,7 +83,7 @@ func TestCheck(t *testing.T) {
 		}},
 		{"never delivered", Lost, func(s *story) { s.publish(1, 1, 2) }},
 		{"delivered to one group of two", Lost, func(s *story) {
-			s.Groups = 2
+			s.Groups = append(s.Groups, s.Groups[0])
 			s.publish(1, 1, 2)
 			s.run(1, 10, 11)
 		}},
@@ -105,7 +115,7 @@ func TestCheck(t *testing.T) {
 			s.run(1, 10, 11)
 		}},
 		{"two runs of a tenant with one place", OverLimit, func(s *story) {
-			s.Limits = map[uint8]Limits{0: {Concurrency: 2, TenantConcurrency: 1}}
+			s.Groups[0].Limits = Limits{Concurrency: 2, TenantConcurrency: 1}
 			s.publish(1, 1, 2)
 			s.publish(5, 3, 4, keyless)
 			s.run(1, 10, 12)
@@ -226,10 +236,14 @@ func TestCheck(t *testing.T) {
 			s.Expiries = map[int64][]Expiry{1: {{Claim: 1, Expired: 5, Removed: 6}}}
 		}},
 		{"something is left", Stuck, func(s *story) { s.Unfinished = []string{"key 1"} }},
-	} {
+	})
+}
+
+func checkTales(t *testing.T, tales []tale) {
+	for _, c := range tales {
 		t.Run(c.name, func(t *testing.T) {
-			s := story{History{Groups: 1}}
-			c.tell(&s)
+			s := newStory()
+			c.tell(s)
 			report := Check(&s.History)
 			if c.want == "" {
 				assert.Empty(t, report.Anomalies, report)
@@ -245,8 +259,8 @@ func TestRecordersShareAFile(t *testing.T) {
 	require.Zero(t, os.Getpagesize()%binary.Size(Event{}), "a record must not cross a page")
 	path := filepath.Join(t.TempDir(), "history")
 	events := []Event{
-		{Kind: Publishing, Time: 1, Message: 2, Key: 3, Tx: 4, Delay: 5, HasEffect: true},
-		{Kind: Started, Time: 6, Message: 2, Group: 1, Lease: -7, Claim: 8, Since: 6, Live: true},
+		{Kind: Publishing, Time: 1, Message: 2, Key: 3, Tx: 4, Delay: 5, Topic: Job, MaxAttempts: 2, HasEffect: true},
+		{Kind: Started, Time: 6, Message: 2, Attempt: 3, Place: 4, Group: 1, Lease: -7, Claim: 8, Since: 6, Live: true},
 	}
 	for _, e := range events {
 		recorder, err := NewRecorder(path)

@@ -18,6 +18,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/watermill-outbox/outbox/publisher"
 )
 
 // childVariable makes the test binary one of the suite's processes. It holds a child as JSON.
@@ -31,7 +33,7 @@ const (
 	operating  role = "operator"
 )
 
-// child is one process of the system under test.
+// child is one process of the system under test. The last release must be able to read it.
 type child struct {
 	Role   role
 	Number int64 // unique in a run
@@ -39,9 +41,11 @@ type child struct {
 	Load   workload
 	// HistoryFile is shared by all. AddressFile says where the database is now, as DNS would.
 	HistoryFile, AddressFile string
+	Trap                     trap
 
 	recorder *Recorder
 	pool     *pgxpool.Pool
+	pub      *publisher.Publisher
 	logger   watermill.LoggerAdapter
 }
 
@@ -68,6 +72,7 @@ func (c *child) run() {
 	c.logger = &watermill.StdLoggerAdapter{ErrorLogger: log.Default()}
 	c.recorder = get(NewRecorder(c.HistoryFile))
 	c.pool = c.connect()
+	c.pub = get(publisher.New(c.pool, publisher.Config{RequireTransaction: true}, nil))
 
 	switch c.Role {
 	case publishing:
@@ -83,7 +88,11 @@ func (c *child) connect() *pgxpool.Pool {
 	config := get(pgxpool.ParseConfig("postgres://postgres@127.0.0.1/postgres?sslmode=disable&connect_timeout=2&pool_max_conns=8"))
 	config.ConnConfig.RuntimeParams["application_name"] = string(c.Role)
 	config.ConnConfig.DialFunc = func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, string(get(os.ReadFile(c.AddressFile))))
+		conn, err := new(net.Dialer).DialContext(ctx, network, string(get(os.ReadFile(c.AddressFile))))
+		if err == nil && c.Role == operating {
+			conn = trappedConn{conn, c.Trap}
+		}
+		return conn, err
 	}
 	return get(pgxpool.NewWithConfig(context.Background(), config))
 }

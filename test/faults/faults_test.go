@@ -21,7 +21,7 @@ type fault struct {
 	strike func(*rig)
 }
 
-var faults = []fault{
+var faults = append([]fault{
 	{"kill a worker", func(r *rig) { r.pick(r.workers).end(syscall.SIGKILL) }},
 	{"kill a publisher and the operator", func(r *rig) {
 		r.pick(r.publishers).end(syscall.SIGKILL)
@@ -43,19 +43,23 @@ var faults = []fault{
 	{"cut after commits", func(r *rig) { r.cutCommits((*testproxy.Proxy).CutAfterCommit) }},
 	{"promote a standby", (*rig).promoteStandby},
 	{"expire leases early", (*rig).expireLeases},
-}
+	{"make the server read-only", (*rig).makeReadOnly},
+	{"slow the link", (*rig).slowLink},
+	{"freeze the operator in a command", (*rig).freezeInCommand},
+	{"fill the tables' disk", (*rig).fillTables},
+}, walFaults()...)
 
 // inject strikes n times, about gap apart. Each round has every fault once, in a seeded order.
 func (r *rig) inject(n int, gap time.Duration) {
-	var round []int
-	for i := range n {
-		if len(round) == 0 {
-			round = r.random.Perm(len(faults))
+	for range n {
+		if len(r.round) == 0 {
+			r.round = r.random.Perm(len(faults))
 		}
-		f := faults[round[0]]
-		round = round[1:]
+		f := faults[r.round[0]]
+		r.round = r.round[1:]
+		r.injected++
 		time.Sleep(upTo(r.random, 2*gap))
-		fmt.Fprintf(r.log, "harness %s fault %d: %s\n", Now(), i+1, f.name)
+		fmt.Fprintf(r.log, "harness %s fault %d: %s\n", Now(), r.injected, f.name)
 		f.strike(r)
 		if r.t.Failed() {
 			r.t.FailNow()
@@ -69,7 +73,7 @@ func pastTheLease(r *rand.Rand) time.Duration { return lease + upTo(r, 2*lease) 
 
 func (r *rig) freeze(s *supervisor) {
 	d := pastTheLease(r.random)
-	r.lasting.Go(func() { s.freeze(d) })
+	r.lasting.Go(func() { s.freeze(func() { time.Sleep(d) }) })
 }
 
 func (r *rig) terminateBackends() {
@@ -99,6 +103,27 @@ func (r *rig) dropTraffic() {
 		time.Sleep(silent)
 		proxy.Cut()
 	})
+}
+
+// slowLink lets the round trips of the proxy take up to half a lease, and narrows it.
+func (r *rig) slowLink() {
+	proxy, d := r.proxy, pastTheLease(r.random)
+	proxy.Delay(lease/50 + upTo(r.random, lease/4))
+	proxy.Throttle(10_000 + r.random.IntN(100_000))
+	r.lasting.Go(func() {
+		time.Sleep(d)
+		proxy.Delay(0)
+		proxy.Throttle(0)
+	})
+}
+
+// makeReadOnly binds open connections too, from their next transaction on.
+func (r *rig) makeReadOnly() {
+	r.exec(`alter system set default_transaction_read_only = on`)
+	r.exec(`select pg_reload_conf()`)
+	time.Sleep(lease/2 + upTo(r.random, 3*lease/2))
+	r.exec(`alter system reset default_transaction_read_only`)
+	r.exec(`select pg_reload_conf()`)
 }
 
 // cutCommits strikes many times, to hit publishers, exchanges and handlers alike.

@@ -35,28 +35,64 @@ const (
 	Started                    // a handler has the message
 	Succeeded                  // it is about to return nil, and its transaction to commit
 	Failed                     // it is about to return an error or panic
+
+	Excused         // as Failed, in a way that need not spend an attempt
+	Discarding      // an operator is about to discard the message in a group
+	CancelCommitted // after the COMMIT of a job's cancel has succeeded
+	SaidSucceeded   // a job's status was read
+	SaidCancelled
+	Terminating // the process of Tx is about to be told to shut down
+)
+
+func (k Kind) ofRun() bool { return Started <= k && k <= Excused }
+
+// Topic decides which groups get a message. The outcomes of all but Plain are checked.
+type Topic uint8
+
+// The topics.
+const (
+	Plain Topic = iota
+	Refund
+	Job
+	BatchJob
+	LimitedJob
 )
 
 // Event is one record of a history. Its size divides a page, so that a process that is
 // killed in the middle of a write leaves only whole records.
+//
+// Processes of the last release write to the same file, so no field may move. Those of the
+// first release leave Topic, MaxAttempts, Attempt, Place and a run's Tx zero.
 type Event struct {
 	Kind    Kind
 	Time    Time
 	Message int64 // rises within a transaction
 	Key     int32 // 0: none
+	// Tx names the transaction of a Publishing, or the call of a handler: see CallOf.
+	Tx int64
 
 	// Of Publishing.
-	Tx        int64
-	Delay     time.Duration
-	HasEffect bool // handlers write to the database in their transaction
+	Delay       uint32 // nanoseconds
+	Topic       Topic
+	MaxAttempts uint8 // 0: the group's
 
 	// Of a run.
-	Group uint8
-	Lease int64
-	Claim int64 // the exchange of that lease that took the message
-	Since Time  // when it started, which also names it
-	Live  bool  // its context had not been cancelled at Time
+	Attempt   uint8
+	Place     uint8 // in its batch, from 1
+	HasEffect bool  // it writes in its transaction. Of Publishing: all its runs do.
+	Group     uint8
+	Lease     int64
+	Claim     int64 // the exchange of that lease that took the message
+	Since     Time  // when it started, which also names it
+	Live      bool  // its context had not been cancelled at Time
 }
+
+const callBits = 40
+
+// CallOf names the nth call of a handler in a process.
+func CallOf(process, n int64) int64 { return process<<callBits + n }
+
+func (e *Event) process() int64 { return e.Tx >> callBits }
 
 // Effect is a row that a handler's transaction has committed.
 type Effect struct {
@@ -73,16 +109,38 @@ type Expiry struct {
 	Removed Time // when it had lost the last of its messages, or 0
 }
 
+// Claim is one exchange of a lease.
+type Claim struct{ Lease, Number int64 }
+
+// Delivery is a message in one group.
+type Delivery struct {
+	Group   uint8
+	Message int64
+}
+
+// Group is what a subscription was promised.
+type Group struct {
+	Topics      []Topic
+	MaxAttempts int // 0: no bound is checked
+	BatchSize   int
+	Limits      Limits
+}
+
 // History is all that is known of a run of the suite, once it has come to rest.
 type History struct {
-	Groups int
-	Limits map[uint8]Limits // by group
+	Groups []Group
 	Events []Event
 	// Ledger lists the messages whose transactions committed, by the rows that those
 	// transactions wrote beside them.
 	Ledger   []int64
 	Effects  []Effect
 	Expiries map[int64][]Expiry // by lease, in order of Claim
+	// Claims has the time at which the database began each exchange of a job queue.
+	Claims   map[Claim]Time
+	Requeues map[Delivery][]Time
+	// Cancels has the jobs whose cancel committed, by a row that it wrote, and whether it found them unfinished.
+	Cancels map[int64]bool
+	Endings map[Delivery]Ending
 	// Unfinished describes what the outbox still holds for a group.
 	Unfinished []string
 }

@@ -39,6 +39,9 @@ func (g *groupCheck) checkOrder() {
 }
 
 func (g *groupCheck) checkPair(earlier, later *progress) {
+	if a, b := earlier.done, later.done; a != nil && b != nil && a.sameBatch(b) && a.Place < b.Place {
+		return
+	}
 	// One that was never done is reported as such, and not again for each that follows it.
 	if earlier.doneAt != never && later.startedAt < earlier.doneAt {
 		g.report.found(OutOfOrder, "group %d started message %d of key %d at %s, but finished the earlier %d at %s",
@@ -71,7 +74,7 @@ func (s span) lane() int64 {
 }
 
 func (s span) sameRun(other span) bool {
-	return s.Since == other.Since && s.Message == other.Message && s.Lease == other.Lease
+	return s.sameBatch(other.Event) || (s.Since == other.Since && s.Message == other.Message && s.Lease == other.Lease)
 }
 
 // oneForEachRun keeps the longer of the spans that a run has from its events, and sorts them by lane.

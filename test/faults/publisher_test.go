@@ -8,42 +8,60 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/publisher"
 )
 
 const (
 	writersPerPublisher = 4
 	hotKeys             = 8
 	coldKeys            = 2000
+	// mostBacklog bounds the disk that a run takes, and its time to drain.
+	mostBacklog = 50_000
 )
 
 // writer publishes one transaction after another.
 type writer struct {
 	*child
-	pub    *publisher.Publisher
 	random *rand.Rand
 	last   int64 // message number
+
+	enqueued []enqueued // by the present transaction
+	cancels  sync.WaitGroup
 }
 
 func (c *child) publish(ctx context.Context) {
-	pub := get(publisher.New(c.pool, publisher.Config{RequireTransaction: true}, nil))
-	var writers sync.WaitGroup
+	var (
+		writers  sync.WaitGroup
+		backedUp atomic.Bool
+	)
 	for i := range int64(writersPerPublisher) {
-		w := &writer{child: c, pub: pub, random: c.random(i), last: (c.Number*10 + i) * 1e9}
-		writers.Go(func() { w.run(ctx) })
+		w := &writer{child: c, random: c.random(i), last: (c.Number*10 + i) * 1e9}
+		writers.Go(func() { w.run(ctx, &backedUp) })
+	}
+	for sleep(ctx, time.Second) {
+		bounded, cancel := context.WithTimeout(ctx, 5*time.Second)
+		var full bool // and not if the database does not answer
+		_ = c.pool.QueryRow(bounded, `select exists (select from outbox.messages offset $1)`, mostBacklog).Scan(&full)
+		cancel()
+		backedUp.Store(full)
 	}
 	writers.Wait()
 }
 
-func (w *writer) run(ctx context.Context) {
+func (w *writer) run(ctx context.Context, backedUp *atomic.Bool) {
+	defer w.cancels.Wait()
 	each := time.Second * publishers * writersPerPublisher / time.Duration(w.Load.Rate)
 	for next := time.Now(); sleep(ctx, time.Until(next)); {
+		if backedUp.Load() {
+			next = time.Now().Add(100 * time.Millisecond)
+			continue
+		}
 		before := w.last
 		if err := w.transact(); err != nil {
 			log.Print(err)
@@ -68,6 +86,7 @@ func (w *writer) transact() error {
 	}
 	defer func() { _ = tx.Rollback(ctx) }()
 
+	w.enqueued = nil
 	var kept, undone []Event
 	defer func() { w.recordAll(RolledBack, undone) }()
 	for id, n := w.last+1, 1+w.random.IntN(3); n > 0 && err == nil; n-- {
@@ -91,13 +110,14 @@ func (w *writer) transact() error {
 		return err // the ledger will tell
 	}
 	w.recordAll(Committed, kept)
+	w.cancelSome()
 	return nil
 }
 
 // plan makes up the messages of one call of Publish.
 func (w *writer) plan(tx int64) []Event {
-	size := 1 + w.random.IntN(10)
-	if w.random.IntN(3000) == 0 {
+	size, topic := 1+w.random.IntN(10), w.topic()
+	if topic == Plain && w.random.IntN(3000) == 0 {
 		size = 1500 // more than one page of stragglers
 	}
 	batch := make([]Event, size)
@@ -107,12 +127,26 @@ func (w *writer) plan(tx int64) []Event {
 			key = w.key()
 		}
 		w.last++
-		batch[i] = Event{Kind: Publishing, Time: Now(), Message: w.last, Tx: tx, Key: key, HasEffect: w.random.Float64() < w.Load.Effects}
+		batch[i] = Event{Kind: Publishing, Time: Now(), Message: w.last, Tx: tx, Key: key, Topic: topic, HasEffect: w.random.Float64() < w.Load.Effects}
+		if topic != Plain {
+			batch[i].HasEffect, batch[i].MaxAttempts = w.random.IntN(2) == 0, []uint8{0, 0, 0, 1, 2}[w.random.IntN(5)]
+		}
 		if w.random.IntN(100) == 0 {
-			batch[i].Delay = upTo(w.random, 300*time.Millisecond)
+			batch[i].Delay = uint32(upTo(w.random, 300*time.Millisecond))
 		}
 	}
 	return batch
+}
+
+func (w *writer) topic() Topic {
+	switch {
+	case w.random.Float64() >= w.Load.Watched:
+		return Plain
+	case w.random.IntN(30) == 0: // about a third of what their rate allows
+		return LimitedJob
+	default:
+		return []Topic{Refund, Job, BatchJob}[w.random.IntN(3)]
+	}
 }
 
 func (w *writer) key() int32 {
@@ -129,20 +163,35 @@ func (w *writer) key() int32 {
 // send publishes a batch, and writes it in the ledger as an application would write its data.
 func (w *writer) send(ctx context.Context, tx pgx.Tx, batch []Event) error {
 	w.record(batch...)
-	messages, numbers := make([]*message.Message, len(batch)), make([]int64, len(batch))
+	store := w.enqueue
+	if topic := batch[0].Topic; topic == Plain || topic == Refund {
+		store = w.publishEvents
+	}
+	if err := store(ctx, tx, batch); err != nil {
+		return err
+	}
+	numbers := make([]int64, len(batch))
 	for i, e := range batch {
-		messages[i], numbers[i] = encode(ctx, e), e.Message
+		numbers[i] = e.Message
+	}
+	_, err := tx.Exec(ctx, `insert into ledger values ($1)`, numbers)
+	return err
+}
+
+func (w *writer) publishEvents(ctx context.Context, tx pgx.Tx, batch []Event) error {
+	messages := make([]*message.Message, len(batch))
+	for i, e := range batch {
+		messages[i] = encode(ctx, e)
 		if tenant := TenantOf(e.Message); w.Load.Ruled && tenant != 0 {
 			outbox.SetTenant(messages[i], strconv.Itoa(tenant))
 			outbox.SetPriority(messages[i], w.random.IntN(3)-1)
 		}
 	}
 	topic := []string{"order.created", "order.paid"}[w.random.IntN(2)]
-	if err := w.pub.InTx(tx).Publish(topic, messages...); err != nil {
-		return err
+	if batch[0].Topic == Refund {
+		topic = refundTopic
 	}
-	_, err := tx.Exec(ctx, `insert into ledger values ($1)`, numbers)
-	return err
+	return w.pub.InTx(tx).Publish(topic, messages...)
 }
 
 func (w *writer) sendAndUndo(ctx context.Context, tx pgx.Tx, batch []Event) error {
@@ -151,9 +200,11 @@ func (w *writer) sendAndUndo(ctx context.Context, tx pgx.Tx, batch []Event) erro
 		w.record(batch...)
 		return err
 	}
+	before := w.enqueued
 	if err := w.send(ctx, savepoint, batch); err != nil {
 		return err
 	}
+	w.enqueued = before
 	return savepoint.Rollback(ctx)
 }
 
@@ -174,7 +225,10 @@ func encode(ctx context.Context, e Event) *message.Message {
 		outbox.SetKey(msg, strconv.Itoa(int(e.Key)))
 	}
 	if e.Delay > 0 {
-		outbox.SetDelay(msg, e.Delay)
+		outbox.SetDelay(msg, time.Duration(e.Delay))
+	}
+	if e.MaxAttempts > 0 {
+		outbox.SetMaxAttempts(msg, int(e.MaxAttempts))
 	}
 	if e.HasEffect {
 		msg.Metadata.Set(effectName, "yes")
@@ -183,9 +237,5 @@ func encode(ctx context.Context, e Event) *message.Message {
 }
 
 func decode(msg *message.Message) Event {
-	e := Event{Message: get(strconv.ParseInt(string(msg.Payload), 10, 64)), HasEffect: msg.Metadata.Get(effectName) != ""}
-	if key := outbox.Key(msg); key != "" {
-		e.Key = int32(get(strconv.ParseInt(key, 10, 32)))
-	}
-	return e
+	return Event{Message: get(strconv.ParseInt(string(msg.Payload), 10, 64)), HasEffect: msg.Metadata.Get(effectName) != ""}
 }

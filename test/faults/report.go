@@ -22,6 +22,12 @@ const (
 	NotOnce    Anomaly = "not once"     // a transactional effect is missing or repeated
 	Unfenced   Anomaly = "unfenced"     // a run committed after it had failed or lost its lease
 	Stuck      Anomaly = "stuck"        // the outbox did not drain
+
+	OverRate     Anomaly = "over rate"     // a span had more starts than a rate allows
+	OverAttempts Anomaly = "over attempts" // a message ran more often than its limit allows
+	BadCancel    Anomaly = "bad cancel"    // a job went on after its cancel, or the cancel missed it
+	FalseOutcome Anomaly = "false outcome" // what the outbox says of a message's end or failures is untrue
+	BadBatch     Anomaly = "bad batch"     // a batch was too large, out of order, or committed in part
 )
 
 const maxExamples = 5
@@ -39,8 +45,16 @@ type Report struct {
 	Repeats       int // successful runs beyond one for each message and group
 	Effects       int
 	ExpiredLeases int
-	// MostLimitedRuns is the most that a group with limits had at once.
-	MostLimitedRuns int
+
+	MostRuns     map[uint8]int // at once, by group with limits
+	MostStarts   int           // in one span of a rate
+	LastAttempts int
+	// LastAttemptsCut are those that never ended, or whose lease expired.
+	LastAttemptsCut int
+	Cancels         int            // that found their job unfinished
+	CancelsOfRuns   int            // of those, the ones whose job had started
+	Batches         int            // of several messages
+	Outcomes        map[string]int // that were checked
 }
 
 func (r *Report) found(anomaly Anomaly, format string, args ...any) {
@@ -52,7 +66,9 @@ func (r *Report) found(anomaly Anomaly, format string, args ...any) {
 func (r *Report) String() string {
 	lines := []string{fmt.Sprintf(
 		"messages: %d committed, %d rolled back, %d in doubt; runs: %d, %d failed, %d repeated; effects: %d; expired leases: %d",
-		r.Committed, r.RolledBack, r.InDoubt, r.Runs, r.Failures, r.Repeats, r.Effects, r.ExpiredLeases)}
+		r.Committed, r.RolledBack, r.InDoubt, r.Runs, r.Failures, r.Repeats, r.Effects, r.ExpiredLeases), fmt.Sprintf(
+		"last attempts: %d, %d cut off; cancels: %d, %d of started jobs; batches: %d; outcomes: %v; most starts in a span: %d",
+		r.LastAttempts, r.LastAttemptsCut, r.Cancels, r.CancelsOfRuns, r.Batches, r.Outcomes, r.MostStarts)}
 	for _, anomaly := range slices.Sorted(maps.Keys(r.Anomalies)) {
 		lines = append(lines, fmt.Sprintf("%d × %s", r.Anomalies[anomaly], anomaly))
 	}

@@ -41,7 +41,8 @@ type workload struct {
 	Hot     float64 // the share of messages on a few keys
 	Effects float64 // the share of messages whose handlers write in their transaction
 	Slow    float64 // the share of runs that take some milliseconds
-	Ruled   bool    // messages have tenants and priorities, and the last group has limits
+	Watched float64 // the share of refunds and jobs, which often fail, and whose outcomes are checked
+	Ruled   bool    // events have tenants and priorities, and the group shipping has limits
 }
 
 // rig is the system under test: a database, and the processes that use it. The first
@@ -53,7 +54,9 @@ type rig struct {
 	random   *rand.Rand
 	dir      string
 	log      *os.File
+	recorder *Recorder
 	children atomic.Int64
+	program  string // that processes run at first
 
 	server *localserver.Postgres
 	pool   *pgxpool.Pool
@@ -62,15 +65,34 @@ type rig struct {
 	publishers, workers []*supervisor
 	operator            *supervisor
 	lasting             sync.WaitGroup // faults that have yet to end
+	round               []int          // the faults that this round has left
+	injected            int
 }
 
 // newRig installs the schema, applies the mutations, and starts everything.
 func newRig(t *testing.T, seed uint64, load workload, mutations ...mutation) *rig {
+	r := emptyRig(t, seed, load)
+	for _, m := range get(schema.Migrations(schema.Config{})) {
+		r.exec(m.SQL)
+	}
+	r.install("tables.sql")
+	r.install("outcomes.sql")
+	for _, m := range mutations {
+		r.mutate(m)
+	}
+	r.start(get(os.Executable()), len(patterns))
+	return r
+}
+
+// emptyRig has a server, and no schema or process.
+func emptyRig(t *testing.T, seed uint64, load workload) *rig {
 	r := &rig{t: t, seed: seed, load: load, random: rand.New(rand.NewPCG(seed, 0))}
 	var err error
 	r.dir, err = os.MkdirTemp("", "outbox-faults-")
 	require.NoError(t, err)
 	r.log, err = os.OpenFile(r.path("log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	require.NoError(t, err)
+	r.recorder, err = NewRecorder(r.path("history"))
 	require.NoError(t, err)
 	t.Cleanup(r.removeFiles)
 
@@ -78,28 +100,33 @@ func newRig(t *testing.T, seed uint64, load workload, mutations ...mutation) *ri
 	require.NoError(t, err)
 	r.own(server)
 	r.use(server)
-	r.install()
-	for _, m := range mutations {
-		r.mutate(m)
-	}
+	return r
+}
 
+// start runs the processes of a program whose workers have so many groups.
+func (r *rig) start(program string, groups int) {
+	r.program = program
 	for i := range workers {
 		r.workers = append(r.workers, r.supervise(working, r.addressFile(i == 0)))
 	}
-	// Cleanup would take messages from a group that came late.
-	r.await(r.pool, `select count(*) = $1 from outbox.subscriptions`, len(groups))
+	r.awaitGroups(groups)
 	for i := range publishers {
 		r.publishers = append(r.publishers, r.supervise(publishing, r.addressFile(i == 0)))
 	}
 	r.operator = r.supervise(operating, r.addressFile(false))
-	t.Cleanup(r.lasting.Wait)
-	return r
+	r.t.Cleanup(r.lasting.Wait)
+}
+
+// awaitGroups comes before publishing, since cleanup would take messages from a group that came late.
+func (r *rig) awaitGroups(n int) {
+	r.await(r.pool, `select count(*) = $1 from outbox.subscriptions`, n)
 }
 
 func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
 
 func (r *rig) removeFiles() {
 	require.NoError(r.t, r.log.Close())
+	require.NoError(r.t, r.recorder.Close())
 	if r.t.Failed() || *keep {
 		r.t.Logf("the history and the logs are in %s", r.dir)
 		return
@@ -131,21 +158,19 @@ func (r *rig) addressFile(proxied bool) string {
 }
 
 func (r *rig) connect(server *localserver.Postgres) *pgxpool.Pool {
-	pool, err := pgxpool.New(r.t.Context(), server.URL("postgres")+"&application_name=harness")
+	pool, err := pgxpool.New(r.t.Context(), server.URL("postgres")+"&application_name=harness&default_transaction_read_only=off")
 	require.NoError(r.t, err)
 	r.t.Cleanup(pool.Close)
 	return pool
 }
 
-func (r *rig) install() {
-	migrations, err := schema.Migrations(schema.Config{})
+// install runs each paragraph of a script by itself, so that it never waits for one table while it has locked another.
+func (r *rig) install(name string) {
+	script, err := os.ReadFile(filepath.Join("testdata", name))
 	require.NoError(r.t, err)
-	for _, m := range migrations {
-		r.exec(m.SQL)
+	for paragraph := range strings.SplitSeq(string(script), "\n\n") {
+		r.exec(paragraph)
 	}
-	tables, err := os.ReadFile("testdata/tables.sql")
-	require.NoError(r.t, err)
-	r.exec(string(tables))
 }
 
 func (r *rig) exec(query string, args ...any) {
@@ -209,24 +234,22 @@ func (r *rig) finish(limit time.Duration) *History {
 	r.await(r.pool, `select count(*) = 0 from pg_stat_activity where application_name = $1`, publishing)
 	r.countDown(`select count(*) from (`+unfinished+`) u`, limit)
 
-	h := &History{Groups: len(groups), Expiries: map[int64][]Expiry{}}
+	h := &History{Groups: r.load.groups()}
 	h.Unfinished = collect(r, pgx.RowTo[string], `
 		select format('group %s, log id %s: %s', consumer_group, message_id, detail) from (`+unfinished+`) u order by message_id`)
 	for _, s := range append(slices.Clone(r.workers), r.operator) {
 		s.retire(syscall.SIGTERM)
 	}
-	if r.load.Ruled {
-		h.Limits = map[uint8]Limits{limitedGroup: limits}
-		h.Unfinished = append(h.Unfinished, collect(r, pgx.RowTo[string], `
-			select 'a tenant keeps a place: ' || t from outbox.tenants t where running <> 0 or opens_at is not null`)...)
-	}
+	h.Unfinished = append(h.Unfinished, collect(r, pgx.RowTo[string], `
+		select 'a tenant keeps a place: ' || t from outbox.tenants t where running <> 0 or opens_at > now() + interval '1 s'`)...)
 	r.gather(h)
 	return h
 }
 
 // explained matches the errors that faults cause in PostgreSQL.
-var explained = regexp.MustCompile(`the lease on message \d+ was lost|read-only transaction|during recovery|` +
-	`canceling (statement due to (user request|lock timeout)|autovacuum)|current transaction is aborted|conflict with recovery|canceling the wait`)
+var explained = regexp.MustCompile(`the lease on message \d+ was lost|read-only transaction|connection is read-only|during recovery|` +
+	`canceling (statement due to (user request|lock timeout)|autovacuum)|current transaction is aborted|conflict with recovery|canceling the wait|` +
+	`job \d+ was cancelled|No space left on device|File too large`)
 
 // unexplainedErrors returns the other errors in the servers' logs. Workers retry after any
 // error, so a deadlock or a broken constraint might leave no mark on the history.
@@ -238,23 +261,5 @@ func (r *rig) unexplainedErrors() (lines []string) {
 			}
 		}
 	}
-	return lines[:min(len(lines), 10)]
-}
-
-func (r *rig) gather(h *History) {
-	var err error
-	h.Events, err = ReadEvents(r.path("history"))
-	require.NoError(r.t, err)
-	h.Ledger = collect(r, pgx.RowTo[int64], `select unnest(messages) from ledger`)
-	h.Effects = collect(r, pgx.RowToStructByPos[Effect], `select consumer_group, message, since from effects`)
-
-	type expiry struct {
-		Lease int64
-		Expiry
-	}
-	for _, e := range collect(r, pgx.RowToStructByPos[expiry], `
-		select lease, claim, (extract(epoch from min(expired)) * 1e9)::bigint, coalesce(extract(epoch from min(removed)) * 1e9, 0)::bigint
-		from expiries group by lease, claim order by claim`) {
-		h.Expiries[e.Lease] = append(h.Expiries[e.Lease], e.Expiry)
-	}
+	return lines[:min(len(lines), 30)]
 }

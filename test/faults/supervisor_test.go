@@ -21,18 +21,20 @@ type supervisor struct {
 	done    chan struct{}
 
 	mu      sync.Mutex
+	program string
 	current *process
 	retired bool
 }
 
 type process struct {
+	number int64
 	cmd    *exec.Cmd
 	doomed bool // has been told to end
 	exited chan struct{}
 }
 
 func (r *rig) supervise(role role, address string) *supervisor {
-	s := &supervisor{rig: r, role: role, address: address, done: make(chan struct{})}
+	s := &supervisor{rig: r, role: role, address: address, program: r.program, done: make(chan struct{})}
 	first := s.start()
 	go func() {
 		defer close(s.done)
@@ -52,15 +54,16 @@ func (s *supervisor) start() *process {
 		return nil
 	}
 	r := s.rig
+	number := r.children.Add(1)
 	spec := get(json.Marshal(child{
-		Role: s.role, Number: r.children.Add(1), Seed: r.seed, Load: r.load, HistoryFile: r.path("history"), AddressFile: s.address,
+		Role: s.role, Number: number, Seed: r.seed, Load: r.load, HistoryFile: r.path("history"), AddressFile: s.address, Trap: r.trap(),
 	}))
-	cmd := exec.Command(get(os.Executable())) //nolint:noctx // ended by signals
+	cmd := exec.Command(s.program) //nolint:noctx // ended by signals
 	cmd.Env = append(os.Environ(), childVariable+"="+string(spec))
 	cmd.Stdout, cmd.Stderr = r.log, r.log
 	get(cmd.StdinPipe())
 	must(cmd.Start())
-	s.current = &process{cmd: cmd, exited: make(chan struct{})}
+	s.current = &process{number: number, cmd: cmd, exited: make(chan struct{})}
 	return s.current
 }
 
@@ -82,7 +85,11 @@ func (s *supervisor) end(signal syscall.Signal) {
 	s.mu.Lock()
 	p := s.current
 	p.doomed = true
+	retired := s.retired
 	s.mu.Unlock()
+	if signal == syscall.SIGTERM && !retired { // one that retires has nothing left to run
+		must(s.rig.recorder.Record(Event{Kind: Terminating, Time: Now(), Tx: CallOf(p.number, 0)}))
+	}
 	_ = p.cmd.Process.Signal(signal) // it may have gone already
 	select {
 	case <-p.exited:
@@ -92,13 +99,22 @@ func (s *supervisor) end(signal syscall.Signal) {
 	}
 }
 
-func (s *supervisor) freeze(d time.Duration) {
+// freeze stops the process until meanwhile returns.
+func (s *supervisor) freeze(meanwhile func()) {
 	s.mu.Lock()
 	p := s.current.cmd.Process
 	s.mu.Unlock()
 	_ = p.Signal(syscall.SIGSTOP)
-	time.Sleep(d)
-	_ = p.Signal(syscall.SIGCONT)
+	defer func() { _ = p.Signal(syscall.SIGCONT) }()
+	meanwhile()
+}
+
+// deploy replaces the process with one of another program.
+func (s *supervisor) deploy(program string) {
+	s.mu.Lock()
+	s.program = program
+	s.mu.Unlock()
+	s.end(syscall.SIGTERM)
 }
 
 // retire ends the process for good.

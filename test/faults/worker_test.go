@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"log"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -14,25 +13,57 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/inboxmw"
-	"github.com/watermill-outbox/outbox/internal/handling"
+	"github.com/watermill-outbox/outbox/jobs"
 	"github.com/watermill-outbox/outbox/retrymw"
 	"github.com/watermill-outbox/outbox/subscriber"
 )
 
-const lease = time.Second
+const (
+	lease         = time.Second
+	idleTimeout   = 2 * lease
+	shutdownGrace = 200 * time.Millisecond
+	pollInterval  = 200 * time.Millisecond
+	backoff       = 20 * time.Millisecond
+	maxAttempts   = 4
+	batchSize     = 8
+	refundTopic   = "order.refunded"
+)
 
-// The second group keeps no inbox records, so only the fence makes its effects happen once.
-var groups = []struct {
-	name, pattern string
-	inbox         inboxmw.Config
-}{
-	{"billing", "order.*", inboxmw.Config{IdleTimeout: 2 * lease}},
-	{"shipping", "*", inboxmw.Config{IdleTimeout: 2 * lease, NoDedup: true}},
+// The groups. The first release has the first two.
+const (
+	billing  = iota // has the inbox
+	shipping        // keeps no inbox records, so only the fence makes its effects happen once
+	refunds         // takes batches, with the inbox
+	mixedQueue
+	limitedQueue
+)
+
+var patterns = []string{billing: "order.*", shipping: "*", refunds: refundTopic, mixedQueue: "$job/mixed/*", limitedQueue: "$job/limited/*"}
+
+func (l workload) groups() []Group {
+	groups := []Group{
+		billing:      {Topics: []Topic{Plain, Refund}},
+		shipping:     {Topics: []Topic{Plain, Refund}},
+		refunds:      {Topics: []Topic{Refund}, BatchSize: batchSize},
+		mixedQueue:   {Topics: []Topic{Job, BatchJob}, BatchSize: batchSize},
+		limitedQueue: {Topics: []Topic{LimitedJob}, Limits: Limits{Concurrency: 3, TenantConcurrency: 2, Rate: 12, TenantRate: 4, Per: time.Second}},
+	}
+	for i := range groups {
+		groups[i].MaxAttempts = maxAttempts
+	}
+	if l.Ruled {
+		groups[shipping].Limits = Limits{Concurrency: 6, TenantConcurrency: 2}
+	}
+	return groups
 }
 
-const limitedGroup = 1
-
-var limits = Limits{Concurrency: 6, TenantConcurrency: 2}
+func (l workload) limits(group int) outbox.Limits {
+	own := l.groups()[group].Limits
+	return outbox.Limits{
+		Concurrency: own.Concurrency, TenantConcurrency: own.TenantConcurrency,
+		Rate: outbox.Rate{Count: own.Rate, Per: own.Per}, TenantRate: outbox.Rate{Count: own.TenantRate, Per: own.Per},
+	}
+}
 
 func (c *child) work(ctx context.Context) {
 	// A Router does not start while the database is away.
@@ -52,23 +83,41 @@ func (c *child) work(ctx context.Context) {
 func (c *child) newRouter() *message.Router {
 	r := c.random(0)
 	router := get(message.NewRouter(message.RouterConfig{}, nil))
-	router.AddMiddleware(get(retrymw.New(retrymw.Config{})))
-	for i, group := range groups {
-		var own Limits
-		if c.Load.Ruled && i == limitedGroup {
-			own = limits
-		}
-		sub := get(subscriber.New(c.pool, subscriber.Config{
-			Limits:        outbox.Limits{Concurrency: own.Concurrency, TenantConcurrency: own.TenantConcurrency},
-			ConsumerGroup: group.name, Lease: lease, ShutdownGrace: 200 * time.Millisecond, PollInterval: 200 * time.Millisecond,
-			MaxAttempts: 4, Backoff: retrymw.Fixed(20 * time.Millisecond),
+	calls := new(atomic.Int64)
+	handlerOf := func(group uint8) *handler { return &handler{child: c, group: group, calls: calls} }
+	subscribe := func(group int, name string) *subscriber.Subscriber {
+		return get(subscriber.New(c.pool, subscriber.Config{
+			ConsumerGroup: name, Lease: lease, ShutdownGrace: shutdownGrace, PollInterval: pollInterval,
+			MaxAttempts: maxAttempts, Backoff: retrymw.Fixed(backoff), Limits: c.Load.limits(group),
 			Concurrency: []int{8, 32, 64}[r.IntN(3)], MaxRepeats: []int{1, 10, 1000}[r.IntN(3)], NoNotify: r.IntN(4) == 0,
 		}, c.logger))
-		h := &handler{child: c, group: uint8(i)}
-		router.AddConsumerHandler(group.name, group.pattern, sub, h.handle).
-			AddMiddleware(onlyForEffects(get(inboxmw.New(c.pool, group.inbox))))
 	}
+	retries := get(retrymw.New(retrymw.Config{}))
+	inbox := func(noDedup bool) message.HandlerMiddleware {
+		return get(inboxmw.New(c.pool, inboxmw.Config{IdleTimeout: idleTimeout, NoDedup: noDedup}))
+	}
+
+	for group, name := range []string{billing: "billing", shipping: "shipping"} {
+		router.AddConsumerHandler(name, patterns[group], subscribe(group, name), handlerOf(uint8(group)).handleEvent).
+			AddMiddleware(retries, onlyForEffects(inbox(group == shipping)))
+	}
+	batch := outbox.Batch{Size: batchSize, Wait: upTo(r, 30*time.Millisecond)}
+	get(subscribe(refunds, "refunds").AddBatchHandler(router, "refunds", refundTopic, batch, handlerOf(refunds).handleEvents)).
+		AddMiddleware(retries, inbox(false))
+
+	must(get(jobs.NewWorker(c.pool, []jobs.Definition{
+		jobs.Define("single", handlerOf(mixedQueue).handleJob, jobConfig("mixed")),
+		jobs.DefineBatch("batched", handlerOf(mixedQueue).handleJobs, jobConfig("mixed"), batch),
+		jobs.Define("limited", handlerOf(limitedQueue).handleJob, jobConfig("limited")),
+	}, jobs.WorkerConfig{
+		Queues: map[string]jobs.QueueConfig{"limited": {Limits: c.Load.limits(limitedQueue)}},
+		Lease:  lease, IdleTimeout: idleTimeout, ShutdownGrace: shutdownGrace, PollInterval: pollInterval,
+	}, c.logger)).AddTo(router))
 	return router
+}
+
+func jobConfig(queue string) jobs.Config {
+	return jobs.Config{Queue: queue, Retries: maxAttempts - 1, Backoff: retrymw.Fixed(backoff)}
 }
 
 // onlyForEffects mixes messages with and without a transaction in one key.
@@ -82,62 +131,4 @@ func onlyForEffects(middleware message.HandlerMiddleware) message.HandlerMiddlew
 			return plain(msg)
 		}
 	}
-}
-
-type handler struct {
-	*child
-	group uint8
-	runs  atomic.Int64
-}
-
-func (h *handler) handle(msg *message.Message) error {
-	ctx := msg.Context()
-	run := decode(msg)
-	fence := handling.From(ctx).Fence
-	run.Group, run.Lease, run.Claim, run.Since = h.group, fence.Lease, fence.Claim, Now()
-	note := func(kind Kind, at Time) {
-		// The context is read after the clock, so it was live then if it is now.
-		run.Kind, run.Time, run.Live = kind, at, ctx.Err() == nil
-		h.record(run)
-	}
-	note(Started, run.Since)
-	outcome := Failed
-	defer func() { note(outcome, Now()) }()
-
-	if run.HasEffect {
-		tx, err := outbox.Tx(ctx)
-		if err != nil {
-			return err
-		}
-		if _, err := tx.Exec(ctx, `insert into effects values ($1, $2, $3)`, int(h.group), run.Message, int64(run.Since)); err != nil {
-			return err
-		}
-	}
-	err := h.misbehave(ctx, h.random(h.runs.Add(1)*2+int64(h.group)))
-	if err == nil {
-		outcome = Succeeded
-	}
-	return err
-}
-
-var errPlanned = errors.New("a planned failure")
-
-func (h *handler) misbehave(ctx context.Context, r *rand.Rand) error {
-	if r.Float64() < h.Load.Slow {
-		time.Sleep(upTo(r, 30*time.Millisecond)) // deaf to its context
-	}
-	switch n := r.IntN(20_000); {
-	case n < 200:
-		return errPlanned
-	case n < 220:
-		return outbox.Snooze(10 * time.Millisecond)
-	case n < 240:
-		panic(errPlanned)
-	case n < 260:
-		return outbox.Permanent(errPlanned)
-	case n < 261:
-		sleep(ctx, 3*lease/2) // only renewal keeps its key
-		return ctx.Err()
-	}
-	return nil
 }
