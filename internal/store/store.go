@@ -76,11 +76,15 @@ const (
 	codeLeaseLost     = "OB004"
 )
 
-// SQLState returns the SQLSTATE of an error from either driver, or "".
+// SQLState returns the SQLSTATE of an error from any driver, or "".
 func SQLState(err error) string {
 	var coded interface{ SQLState() string }
 	if errors.As(err, &coded) {
 		return coded.SQLState()
+	}
+	var fields interface{ Field(byte) string } // Bun's pgdriver
+	if errors.As(err, &fields) {
+		return fields.Field('C')
 	}
 	return ""
 }
