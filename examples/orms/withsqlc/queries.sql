@@ -1,0 +1,2 @@
+-- name: AddOrder :exec
+insert into orders (item) values ($1);
