@@ -212,6 +212,47 @@ func TestAReplayLeavesACancelledJobCancelled(t *testing.T) {
 	assert.Equal(t, 1, r.count("outbox.history"))
 }
 
+// In both cases the request commits after the run, with no worker left to carry it out.
+func TestAReplayGoesByWhatAJobsStatusSaid(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		ask           func(*rig, *jobs.Job[string], *publisher.Publisher)
+		end           error
+		before, after jobs.State
+	}{
+		"superseded after its spared run failed": {
+			ask: func(r *rig, job *jobs.Job[string], pub *publisher.Publisher) {
+				must(job.Enqueue(r.t.Context(), pub, "second", inAnHour))
+			},
+			end: outbox.RetryAfter(errBoom, time.Hour), before: jobs.Superseded, after: jobs.Superseded,
+		},
+		"cancelled too late": {
+			ask: func(r *rig, job *jobs.Job[string], pub *publisher.Publisher) {
+				require.True(r.t, must(job.Cancel(r.t.Context(), pub, theDoc)))
+			},
+			before: jobs.Succeeded, after: jobs.Waiting,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			held, runs := r.heldJob(jobs.Config{})
+			stop := r.run(r.worker(jobs.WorkerConfig{}, held))
+			job := byUUID(r.enqueue(held, "first", atOnce))
+			run, tx := testdb.Receive(t, runs), r.Begin()
+			c.ask(r, held, r.pub.InTx(tx))
+			run.end <- c.end
+			r.Await(`select not exists (select from outbox.leases)`)
+			stop()
+			require.NoError(t, tx.Commit(t.Context()))
+			require.Equal(t, c.before, r.status(held, job).State)
+
+			adm := must(admin.New(r.Pool, admin.Config{}, nil))
+			must(adm.Replay(t.Context(), admin.Ref{Group: "jobs"}, admin.Replay{From: time.Unix(1, 0)}, admin.Options{}))
+			assert.Equal(t, c.after, r.status(held, job).State)
+		})
+	}
+}
+
 func TestCancelAndStatusWorkOnEveryKindOfConnection(t *testing.T) {
 	r := newRig(t)
 	for i, mode := range []string{"cache_statement", "exec", "simple_protocol"} {

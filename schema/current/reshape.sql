@@ -178,6 +178,12 @@ begin
     if not @schema@.vacate(s.id) then
         return null;
     elsif s.reshape is null then
+        -- What a request to end a job does depends on the delivery, which is about to be forgotten.
+        if @schema@.is_queue(s) then
+            if @schema@.withdraw(s, '{}') then
+                return null;
+            end if;
+        end if;
         update @schema@.subscriptions
         set last_id = least(last_id, p_first - 1), known_after = least(known_after, p_first - 1),
             ahead = (select array_agg(leapt) from unnest(ahead) leapt where leapt < p_first)
