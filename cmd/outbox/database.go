@@ -90,8 +90,9 @@ func needsTarget(url string, config *pgconn.Config) bool {
 	return !given && slices.ContainsFunc(config.Fallbacks, isAnother)
 }
 
-// passwords finds those of a URL or of settings, and what comes before each.
-var passwords = regexp.MustCompile(`(?i)(postgres[\w+]*:/+[^:/@\s]*:)\S*(@)|(password=)[^\s"]+`)
+// passwords finds those of a URL or of settings, and what comes before each. An error may have doubled the
+// backslashes, so a password in quotes is taken to reach the last quote.
+var passwords = regexp.MustCompile(`(?i)(postgres[\w+]*:/+[^:/@\s]*:)\S*(@)|(password\s*=\s*)(?s:'.*'|'.*|(?:\\+.|[^\s"])+)`)
 
 // maskPasswords is for an error that quotes an argument, which may be a URL in the wrong place.
 func maskPasswords(text string) string { return passwords.ReplaceAllString(text, "${1}${3}xxxxx${2}") }
