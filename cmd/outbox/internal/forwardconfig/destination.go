@@ -35,9 +35,9 @@ func (p *parser) destination(e entry) *forwarder.Destination {
 	case "webhook":
 		d.Topic, open = m.template("name"), p.webhook(m, timeout)
 	case "redis":
-		d.Topic, d.KeyMetadata, open = m.template("stream"), m.text("key_metadata"), p.redis(m, timeout)
+		d.Topic, d.KeyMetadata, open = m.template("stream"), m.doubtedText("key_metadata"), p.redis(m, timeout)
 	case "kafka":
-		d.Topic, d.KeyMetadata, open = m.template("topic"), m.text("key_metadata"), p.kafka(m, timeout)
+		d.Topic, d.KeyMetadata, open = m.template("topic"), m.doubtedText("key_metadata"), p.kafka(m, timeout)
 		if d.Topic != "" && !wire.KafkaTopic.MatchString(strings.ReplaceAll(d.Topic, wire.Placeholder, "t")) {
 			m.fail("topic", "topic %.64q has characters that Kafka refuses: use ASCII letters, digits, dots, underscores and hyphens", d.Topic)
 		}
@@ -57,7 +57,7 @@ func (p *parser) destination(e entry) *forwarder.Destination {
 }
 
 func (m *mapping) template(key string) string {
-	value := m.text(key)
+	value := m.doubtedText(key)
 	if err := wire.CheckTemplate(value); err != nil {
 		m.fail(key, "%s %v", key, err)
 	}

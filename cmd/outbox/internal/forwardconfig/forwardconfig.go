@@ -100,6 +100,7 @@ func (p *parser) parse(text []byte) (*File, error) {
 	if err := p.err(); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
+	f.Warnings = p.warnings
 	return f, nil
 }
 
@@ -136,7 +137,7 @@ func explainSyntax(err error) error {
 	case strings.Contains(text, "UTF-"), strings.Contains(text, "control characters"), strings.Contains(text, "Unicode"):
 		return fmt.Errorf("%s: save the file as UTF-8", text)
 	}
-	return fmt.Errorf("%s (use plain spaces, not tabs or no-break spaces, and quote values that begin with * or {, or have ${ inside brackets)", text)
+	return fmt.Errorf("%s (check the indentation, use plain spaces, not tabs or no-break spaces, and quote values that begin with * or {, or have ${ inside brackets)", text)
 }
 
 func (p *parser) route(f *File, node *yaml.Node) {
@@ -159,7 +160,7 @@ func (p *parser) route(f *File, node *yaml.Node) {
 	}
 	// A pattern that matches this one's text, stars included, matches all that this one does.
 	if i := slices.IndexFunc(f.Routes, func(earlier forwarder.Route) bool { return wire.Match(earlier.Match, r.Match) }); i >= 0 {
-		f.Warnings = append(f.Warnings, fmt.Sprintf("%s: route %q is never used, because %q comes first", p.place(node), r.Match, f.Routes[i].Match))
+		p.warnings = append(p.warnings, fmt.Sprintf("%s: route %q is never used, because %q comes first", p.place(node), r.Match, f.Routes[i].Match))
 	}
 	f.Routes = append(f.Routes, r)
 }

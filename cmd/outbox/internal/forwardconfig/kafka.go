@@ -16,7 +16,7 @@ func (p *parser) kafka(m *mapping, timeout time.Duration) opener {
 	config := kafka.Config{
 		JavaPartitioning: m.choice("partitioner", "sarama", "java") == "java",
 		MaxMessageBytes:  m.number("max_message_bytes"), TLS: m.tls(), Timeout: timeout,
-		UUIDHeader: m.text("uuid_header"), Tombstones: m.flag("tombstones"), ExistingTopicsOnly: m.flag("existing_topics_only"),
+		UUIDHeader: m.cleanText("uuid_header"), Tombstones: m.flag("tombstones"), ExistingTopicsOnly: m.flag("existing_topics_only"),
 	}
 
 	sasl := m.mapping("sasl")

@@ -19,7 +19,7 @@ func (p *parser) limits(f *File, m *mapping) outbox.Limits {
 		TenantConcurrency: m.concurrency("tenant_concurrency"), TenantRate: m.rate("tenant_rate"),
 	}
 	if i := slices.IndexFunc(f.Routes, func(r forwarder.Route) bool { return r.Ignore }); i >= 0 && l.Rate.Count+l.TenantRate.Count > 0 {
-		f.Warnings = append(f.Warnings, fmt.Sprintf("%s: the messages that route %q ignores use up the rate too", p.place(m.node), f.Routes[i].Match))
+		p.warnings = append(p.warnings, fmt.Sprintf("%s: the messages that route %q ignores use up the rate too", p.place(m.node), f.Routes[i].Match))
 	}
 	return l
 }

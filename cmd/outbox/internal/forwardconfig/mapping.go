@@ -123,7 +123,7 @@ func (m *mapping) text(key string) string { return m.p.text(m.get(key), key) }
 
 // name is text that is stored in the database or compared with what is.
 func (m *mapping) name(key string, limit int) string {
-	value := m.text(key)
+	value := m.doubtedText(key)
 	if err := wire.CheckText(key, value, limit); err != nil {
 		m.fail(key, "%v", err)
 		return ""

@@ -29,6 +29,7 @@ type parser struct {
 	logger   watermill.LoggerAdapter
 
 	problems []problem
+	warnings []string
 	failures int
 	work     int
 }
