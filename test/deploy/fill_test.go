@@ -42,13 +42,28 @@ var (
 	blocked = []string{"dead:1", "dead:2"}
 )
 
+// sinceVersion2 are further states, each with topics of its own. Endpoints read every topic, so they come first.
+var sinceVersion2 = []struct{ fill, drain func(*testing.T, *testdb.DB) }{
+	{fillEndpoints, drainEndpoints},
+	{fillAccounts, drainAccounts},
+	{fillCrashes, drainCrashes},
+	{fillCursors, drainCursors},
+	{fillRates, drainRates},
+	{fillHeldJobs, drainHeldJobs},
+	{fillHistory, drainHistory},
+	{fillChange, drainChange},
+	{fillTemporary, drainTemporary},
+}
+
 // fill leaves an outbox as a crashed worker of group billing would, with messages in every
 // state. Group audit has consumed nothing.
 func fill(t *testing.T, db *testdb.DB) {
 	t.Helper()
 	db.Exec(`update outbox.settings set retention = '200 years', inbox_retention = '200 years'`)
 	pub := newPublisher(t, db.Pool, publisher.Config{})
-	fillAccounts(t, db)
+	for _, state := range sinceVersion2 {
+		state.fill(t, db)
+	}
 	asOwner(db).fillTenants(t)
 	fillJobs(t, db, pub)
 	require.NoError(t, newSubscriber(t, db.Pool, subscriber.Config{ConsumerGroup: "audit"}, nil).SubscribeInitialize(pattern))
@@ -177,7 +192,9 @@ func drainVersion(t *testing.T, db *testdb.DB, version int) {
 	expect(t, db, "audit", everything)
 	drainJobs(t, db)
 	if version >= 2 {
-		drainAccounts(t, db)
+		for _, state := range sinceVersion2 {
+			state.drain(t, db)
+		}
 		asOwner(db).drainTenants(t)
 	}
 

@@ -75,10 +75,11 @@ func burstAccounted(t *testing.T, db *testdb.DB) {
 	require.NoError(t, worker.Burst(t.Context()))
 }
 
-// fillAccounts leaves a job with a history and a result, and requests that no worker has seen.
+// fillAccounts leaves a job with a history and a result, two that have ended early, and requests that no worker has seen.
 func fillAccounts(t *testing.T, db *testdb.DB) {
 	t.Helper()
-	db.Exec(`select outbox.enqueue($1, '"succeeded"', uuid => 'succeeded')`, accounted.Topic())
+	db.Exec(`select outbox.cancel($1, outbox.enqueue($1, '""', uuid => 'cancelled earlier'))`, accounted.Topic())
+	db.Exec(`select outbox.enqueue($1, to_jsonb(u), 'first key', debounce => '1 us', uuid => u) from unnest('{superseded earlier,succeeded}'::text[]) u`, accounted.Topic())
 	burstAccounted(t, db)
 	db.Exec(`select outbox.cancel($1, outbox.enqueue($1, '"cancelled"', uuid => 'cancelled'))`, accounted.Topic())
 	db.Exec(`select outbox.enqueue($1, to_jsonb(u), 'key', debounce => '1 us', uuid => u) from unnest('{superseded,waiting}'::text[]) u`, accounted.Topic())
@@ -89,6 +90,7 @@ func drainAccounts(t *testing.T, db *testdb.DB) {
 	burstAccounted(t, db)
 	for uuid, want := range map[string]string{
 		"succeeded": `succeeded 1 "succeeded"`, "cancelled": "cancelled 0 ", "superseded": "superseded 0 ", "waiting": `succeeded 1 "waiting"`,
+		"cancelled earlier": "cancelled 0 ", "superseded earlier": "superseded 0 ",
 	} {
 		status, err := accounted.Status(t.Context(), newPublisher(t, db.Pool, publisher.Config{}), jobs.Ref{UUID: uuid})
 		require.NoError(t, err)
