@@ -12,7 +12,7 @@ REV ?= $(RELEASED)
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.cache/servers/bin
 export KAFKA_LIBS ?= $(CURDIR)/.cache/kafka
 
-.PHONY: help demo demo-ui demo-shards test test-quick test-costs test-scale test-kafka test-faults test-upgrade schema bench bench-quick bench-scale lint compat dist servers postgres kafka
+.PHONY: help demo demo-ui demo-shards test test-quick test-costs test-scale test-kafka test-faults test-model test-orms test-languages test-upgrade fuzz schema bench bench-quick bench-scale lint compat dist servers postgres kafka
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
@@ -51,7 +51,20 @@ test-kafka: postgres kafka ## Run the Kafka tests on three real brokers. It need
 	go test -C test -tags kafka -race -count=1 -timeout 20m $(ARGS) ./kafka
 
 test-faults: postgres ## Run the fault suite
-	go test -C test -tags faults -count=1 -timeout 0 -v ./faults $(ARGS)
+	go test -C test -tags faults -count=1 -timeout 0 -v ./faults -released $(RELEASED) $(ARGS)
+
+test-model: postgres ## Drive the SQL through random interleavings, beside a reference model
+	go test -C test -tags model -count=1 -timeout 20m ./model $(ARGS)
+
+test-orms: postgres ## Test the recipes for GORM, Bun, sqlx, ent and sqlc
+	go test -C examples/orms -race -count=1 $(ARGS) ./...
+
+test-languages: postgres ## Run the examples in Python and Node, which it needs
+	@scripts/languages.sh
+
+TIME ?= 5m
+fuzz: ## Fuzz each parser for TIME
+	@scripts/fuzz.sh $(TIME)
 
 test-upgrade: postgres ## Upgrade the last release while it runs. It needs the git history
 	go test -C test -tags upgrade -count=1 -timeout 0 -v ./upgrade -released $(RELEASED) $(ARGS)
@@ -74,8 +87,9 @@ bench-scale: postgres ## Time the shapes in which work could hold up other work
 lint: .cache/bin/golangci-lint ## Vet and lint all code, tests too
 	go vet ./...
 	.cache/bin/golangci-lint run ./...
-	cd test && go vet -tags faults,kafka,scale,upgrade ./... && ../.cache/bin/golangci-lint run --build-tags faults,kafka,scale,upgrade ./...
+	cd test && go vet -tags faults,kafka,languages,model,scale,upgrade ./... && ../.cache/bin/golangci-lint run --build-tags faults,kafka,languages,model,scale,upgrade ./...
 	cd benchmarks && go vet ./... && ../.cache/bin/golangci-lint run ./...
+	cd examples/orms && go vet ./... && ../../.cache/bin/golangci-lint run ./...
 
 .cache/bin/golangci-lint: Makefile
 	GOBIN="$(CURDIR)/.cache/bin" go install $(GOLANGCI_LINT)
