@@ -61,6 +61,7 @@ func FuzzHeaders(f *testing.F) {
 	const date = "Sun, 06 Nov 1994 08:49:37 GMT"
 	for _, seed := range [][2]string{
 		{"120", ""}, {"99999999999999999999", ""}, {"-1", "v1,AAAA"}, {"1.5", "v2,x v1,"}, {date, "Sunday, 06-Nov-94 08:48:37 GMT"}, {"Fri, 31 Dec 9999 23:59:59 GMT", date},
+		{"7000000000A", ""}, {"", ""},
 	} {
 		f.Add(seed[0], seed[1])
 	}

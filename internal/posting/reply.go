@@ -3,7 +3,6 @@ package posting
 import (
 	"cmp"
 	"encoding/base64"
-	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -55,7 +54,8 @@ func (t *Target) Redact(text string) string {
 // less if there is no wait.
 func retryAfter(header http.Header) time.Duration {
 	value := header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+	if strings.Trim(value, "0123456789") == "" {
+		seconds, _ := strconv.ParseUint(value, 10, 32) // 0 if it is empty, and the most if it is too large
 		return time.Duration(seconds) * time.Second
 	}
 	until, err := http.ParseTime(value)
