@@ -17,7 +17,7 @@ import (
 // FuzzText covers the command's small readers of arguments, and its escapes for the terminal.
 func FuzzText(f *testing.F) {
 	for _, text := range []string{
-		"7d", "65535d", "1h30m", "-1s", "2026-03-01T09:00:00+01:00", "127.0.0.1:80", "[::1]:80", "LOCALHOST:1", "127.0.0.1.example.com:80",
+		"7d", "1572864h", "106752d", "213504d", "1h30m", "-1s", "2026-03-01T09:00:00+01:00", "127.0.0.1:80", "[::1]:80", "LOCALHOST:1", "127.0.0.1.example.com:80",
 		"\x1b[2J\u009b\u202e\xff", "p@ss/w rd", `12345678901234567890`, "\U000e0001",
 	} {
 		f.Add(text)
@@ -57,6 +57,9 @@ func checkPeriod(t *testing.T, text string) {
 		return
 	}
 	require.GreaterOrEqual(t, period, time.Duration(0))
+	if days, err := strconv.ParseInt(strings.TrimSuffix(text, "d"), 10, 64); err == nil {
+		require.Equal(t, days, int64(period/day))
+	}
 	again, err := parsePeriod(formatPeriod(period))
 	require.NoError(t, err)
 	require.Equal(t, period, again)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -12,7 +13,7 @@ const day = 24 * time.Hour
 // parsePeriod reads a Go duration, or a whole number of days such as "7d".
 func parsePeriod(text string) (time.Duration, error) {
 	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
+		if n, err := strconv.ParseUint(days, 10, 32); err == nil && n <= uint64(math.MaxInt64/day) {
 			return time.Duration(n) * day, nil
 		}
 	} else if d, err := time.ParseDuration(text); err == nil && d >= 0 {
