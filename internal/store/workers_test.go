@@ -94,6 +94,27 @@ func TestNoWorkerStandsByWhenTheKeysDiffer(t *testing.T) {
 	require.Len(t, b.take(2).Claimed, 40)
 }
 
+func TestALateRequestRestoresNoLostLease(t *testing.T) {
+	t.Parallel()
+	b := newSharedBacklog(t, 1000)
+	exchange := func(lease, claim int64, room int) []wire.Claimed {
+		x := &store.Exchange{Lease: lease, Claim: claim, LeaseTime: time.Hour, Admit: 1, Demand: wire.Demand{Room: room, Bytes: 1 << 20, Run: 1, Slots: 1, Suspect: true}}
+		reply, err := b.store.Exchange(t.Context(), b.pool, &b.sub, x)
+		require.NoError(t, err)
+		return reply.Claimed
+	}
+	// The worker has given up on its first exchange, which arrives after a takeover of its second.
+	id := exchange(1, 2, 1)[0].ID
+	b.db.Exec("update outbox.leases set expires_at = now()")
+	require.Empty(t, exchange(2, 1, 0))
+	require.Equal(t, id, exchange(1, 1, 1)[0].ID)
+
+	fence := store.Fence{Subscription: b.sub.ID, Message: id, Lease: 1, Claim: 2}
+	for _, batch := range [][]int64{nil, {id}} {
+		require.True(t, store.IsLeaseLost(b.store.CommitDeliveries(t.Context(), store.Pgx(b.pool), fence, batch)), "batch %v", batch)
+	}
+}
+
 func TestATakeoverInTwoStepsBlamesNoOneMessage(t *testing.T) {
 	t.Parallel()
 	b := newSharedBacklog(t, 1000)

@@ -154,6 +154,8 @@ begin
         update @schema@.deliveries d set committed = true
         where message_id = any (p_messages) and subscription_id = p_subscription
           and lease_id = p_lease and claim <= p_claim and not committed
+          -- After a takeover, an earlier exchange that was held up can make a lease of this id again.
+          and (select l.claim from @schema@.leases l where l.subscription_id = p_subscription and l.id = p_lease) >= p_claim
         returning message_id, cancelled or ((select @schema@.is_queue(s) from @schema@.subscriptions s where s.id = p_subscription) and exists (
             select from @schema@.cancels c
             where c.message_id = d.message_id and c.outcome <> 'superseded' and c.xid <> pg_current_xact_id()

@@ -219,7 +219,8 @@ const (
 func (r *reference) fence(s *subscription, f store.Fence, ids []int64) (verdict, []*delivery) {
 	batch := filter(s.heldBy(f.Lease), func(d *delivery) bool { return slices.Contains(ids, d.id) && d.claim <= f.Claim && !d.committed })
 	switch {
-	case len(batch) < len(ids):
+	// After a takeover, a request that was held up can make a lease of the same id again.
+	case len(batch) < len(ids) || s.lease(f.Lease).claim < f.Claim:
 		r.saw(commitFenced, true)
 		return lostLease, nil
 	case slices.ContainsFunc(batch, func(d *delivery) bool { return d.stopping(nil) }):
