@@ -173,7 +173,8 @@ func TestBatchesWriteOnceAndInOrderWhateverFails(t *testing.T) {
 						case 6:
 							return outbox.Snooze(time.Millisecond)
 						case 7:
-							r.Exec(`update outbox.leases set expires_at = now()`)
+							// Without the subscription's lock, this could deadlock with an exchange.
+							r.Exec(`select from outbox.subscriptions for no key update; update outbox.leases set expires_at = now()`)
 						case 8:
 							panic(errRefused)
 						}
