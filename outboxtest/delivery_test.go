@@ -34,7 +34,7 @@ func TestAUnitTestGivesAJobItsDelivery(t *testing.T) {
 	runBatch := func(ctx context.Context, results []any) error { return run(jobs.InBatch(ctx, 0), results[0]) }
 
 	ctx := outboxtest.WithDelivery(t.Context(), "uuid", want)
-	for _, job := range []*jobs.Job[any]{jobs.Define("one", run, jobs.Config{}), jobs.DefineBatch("many", runBatch, jobs.Config{}, jobs.Batch{})} {
+	for _, job := range []*jobs.Job[any]{jobs.Define("one", run, jobs.Config{}), jobs.DefineBatch("many", runBatch, jobs.Config{}, outbox.Batch{})} {
 		require.NoError(t, job.Call(ctx, "done"))
 		require.ErrorContains(t, job.Call(ctx, make(chan int)), "set the result")
 	}

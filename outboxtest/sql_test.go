@@ -43,7 +43,7 @@ func TestHandlersAndJobsRunOnDatabaseSQL(t *testing.T) {
 				return err
 			}
 			job := jobs.Define("one", write, jobs.Config{})
-			batchJob := jobs.DefineBatch("many", func(ctx context.Context, all []string) error { return write(ctx, all[0]) }, jobs.Config{}, jobs.Batch{})
+			batchJob := jobs.DefineBatch("many", func(ctx context.Context, all []string) error { return write(ctx, all[0]) }, jobs.Config{}, outbox.Batch{})
 			handler := func(msg *message.Message) error {
 				_, err := job.Enqueue(msg.Context(), box.Publisher, "job", jobs.Options{})
 				return errors.Join(err, write(msg.Context(), "handler"))
