@@ -44,7 +44,7 @@ func TestARenamedTopicKeepsItsKeysInOrder(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
 	var got []string
-	bill := func(msg *message.Message) error {
+	var bill message.NoPublishHandlerFunc = func(msg *message.Message) error {
 		got = append(got, string(msg.Payload))
 		return nil
 	}
