@@ -31,7 +31,9 @@ func TestEndpointsThatAreDownCostAHealthyOneNothing(t *testing.T) {
 		secrets := []string{endpoints.NewSecret()}
 		sender, err := endpoints.New(r.Pool, endpoints.Config{
 			Allow: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}, ProbeInterval: time.Hour,
-			List: func(_ context.Context, topic string, _ *message.Message) ([]string, error) { return []string{topic}, nil },
+			List: func(_ context.Context, topic string, _ *message.Message) ([]string, error) {
+				return []string{topic}, nil
+			},
 			Load: func(_ context.Context, id string) (endpoints.Endpoint, error) {
 				return endpoints.Endpoint{URL: server.URL, Secrets: secrets, Disabled: strings.HasPrefix(id, "down")}, nil
 			},
