@@ -84,6 +84,8 @@ func TestAFanOutThatHasLostItsLeaseLeavesNoDelivery(t *testing.T) {
 	r.start(endpoints.Config{List: func(context.Context, string, *message.Message) ([]string, error) {
 		if calls.Add(1) == 1 {
 			r.RevokeLeases()
+			// Until the takeover, this run could rightly commit.
+			r.Await(`select exists (select from outbox.history where kind = 'crashed')`)
 		}
 		return []string{"a"}, nil
 	}})
