@@ -235,5 +235,7 @@ func (d deployment) leaveToRetention(t *testing.T, operator *admin.Admin) {
 		assert.Zero(c, left, second.log.all())
 	}, testdb.Patience, poll)
 	require.NoError(t, second.sub.Close())
+	// Or a later worker might delete what the caller is about to ask for.
+	require.NoError(t, errors.Join(operator.SetMessageRetention(ctx, time.Hour), operator.SetInboxRetention(ctx, time.Hour)))
 	assert.Empty(t, slices.Concat(first.log.all(), second.log.all()))
 }

@@ -246,8 +246,8 @@ func (r *rig) finish(limit time.Duration) *History {
 	return h
 }
 
-// explained matches the errors that faults cause in PostgreSQL. A client's deadline, such as the
-// operator's, can reach the server as a statement timeout.
+// explained matches the errors that faults cause in PostgreSQL. The server has no statement_timeout
+// of its own, so such a timeout is a client's deadline, as a user's request to cancel is.
 var explained = regexp.MustCompile(`the lease on message \d+ was lost|read-only transaction|connection is read-only|during recovery|` +
 	`canceling (statement due to (user request|lock timeout|statement timeout)|autovacuum)|current transaction is aborted|conflict with recovery|canceling the wait|` +
 	`job \d+ was cancelled|No space left on device|File too large`)
