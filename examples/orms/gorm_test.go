@@ -14,20 +14,43 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/watermill-outbox/outbox"
+	"github.com/watermill-outbox/outbox/examples/orms/joingorm"
 	"github.com/watermill-outbox/outbox/examples/orms/withgorm"
 )
 
-type order = withgorm.Order
+type order = joingorm.Order
+
+func TestGORMsShortRecipeNestsTransactionsAndLeavesItsDBAlone(t *testing.T) {
+	t.Parallel()
+	for _, prepared := range []bool{false, true} {
+		t.Run(fmt.Sprint("prepared ", prepared), func(t *testing.T) {
+			r := newRig(t)
+			db := r.useGORM(gorm.Config{PrepareStmt: prepared}).Session(&gorm.Session{PrepareStmt: prepared})
+			r.failThenSucceed(func(ctx context.Context) error {
+				tx := must(withgorm.Tx(ctx, db))
+				assert.Nil(t, withgorm.SQLTx(db.Statement.ConnPool))
+				assert.ErrorIs(t, tx.Begin().Error, gorm.ErrInvalidTransaction)
+				assert.ErrorIs(t, tx.Transaction(func(tx *gorm.DB) error {
+					return errors.Join(withgorm.PlaceOrder(ctx, tx, r.pub, "undone"), errBoom)
+				}), errBoom)
+				return errors.Join(withgorm.PlaceOrder(ctx, tx, r.pub, "nested"), tx.Create(&order{Item: "again"}).Error)
+			})
+			require.NoError(t, r.place(t.Context(), "outside"))
+			assert.Equal(t, []string{"nested", "again", "outside"}, r.orders())
+			assert.Equal(t, []string{"nested", "outside"}, r.events())
+		})
+	}
+}
 
 func eachGORM(t *testing.T, test func(*testing.T, *rig, *gorm.DB)) {
 	t.Helper()
 	t.Parallel()
 	for name, open := range map[string]func(*rig) *gorm.DB{
-		"default":                func(r *rig) *gorm.DB { return r.useGORM(gorm.Config{}) },
-		"no default transaction": func(r *rig) *gorm.DB { return r.useGORM(gorm.Config{SkipDefaultTransaction: true}) },
-		"prepared":               func(r *rig) *gorm.DB { return r.useGORM(gorm.Config{PrepareStmt: true}) },
+		"default":                func(r *rig) *gorm.DB { return r.joinGORM(gorm.Config{}) },
+		"no default transaction": func(r *rig) *gorm.DB { return r.joinGORM(gorm.Config{SkipDefaultTransaction: true}) },
+		"prepared":               func(r *rig) *gorm.DB { return r.joinGORM(gorm.Config{PrepareStmt: true}) },
 		"prepared twice": func(r *rig) *gorm.DB {
-			return r.useGORM(gorm.Config{PrepareStmt: true}).Session(&gorm.Session{PrepareStmt: true})
+			return r.joinGORM(gorm.Config{PrepareStmt: true}).Session(&gorm.Session{PrepareStmt: true})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -66,7 +89,7 @@ func TestGORMsTransactionsInAHandlerAreSavepoints(t *testing.T) {
 		r.failThenSucceed(func(ctx context.Context) error {
 			db := db.WithContext(ctx)
 			assert.ErrorIs(t, db.Transaction(func(tx *gorm.DB) error {
-				return errors.Join(withgorm.PlaceOrder(ctx, tx, r.pub, "undone"), errBoom)
+				return errors.Join(joingorm.PlaceOrder(ctx, tx, r.pub, "undone"), errBoom)
 			}), errBoom)
 			assert.Error(t, db.Transaction(func(tx *gorm.DB) error {
 				tx.Exec(`select 1/0`) // its error is dropped, so the commit fails
@@ -76,7 +99,7 @@ func TestGORMsTransactionsInAHandlerAreSavepoints(t *testing.T) {
 				assert.ErrorIs(t, tx.Transaction(func(tx *gorm.DB) error {
 					return errors.Join(tx.Create(&order{Item: "nested"}).Error, errBoom)
 				}), errBoom)
-				return withgorm.PlaceOrder(ctx, tx, r.pub, "kept")
+				return joingorm.PlaceOrder(ctx, tx, r.pub, "kept")
 			}))
 
 			tx := db.Begin()
@@ -102,7 +125,7 @@ func TestGORMsHooksPublishInItsDefaultTransaction(t *testing.T) {
 	eachGORM(t, func(t *testing.T, r *rig, db *gorm.DB) {
 		create := func(ctx context.Context, item string, outcome error) error {
 			return db.WithContext(ctx).Create(&announced{Item: item, publish: func(tx *gorm.DB) error {
-				return errors.Join(r.pub.InSQLTx(withgorm.SQLTx(tx)).Publish("order.placed", message.NewMessage(item, []byte(item))), outcome)
+				return errors.Join(r.pub.InSQLTx(joingorm.SQLTx(tx)).Publish("order.placed", message.NewMessage(item, []byte(item))), outcome)
 			}}).Error
 		}
 		r.failThenSucceed(func(ctx context.Context) error { return create(ctx, "handler", nil) })
@@ -124,7 +147,7 @@ func TestGORMFailsWhereItCannotJoin(t *testing.T) {
 		require.NoError(t, r.handle(func(ctx context.Context) error {
 			leaked = ctx
 			assert.ErrorContains(t, db.Transaction(func(tx *gorm.DB) error {
-				return withgorm.SaveOrder(ctx, tx, "another transaction")
+				return joingorm.SaveOrder(ctx, tx, "another transaction")
 			}), "another transaction than GORM's")
 			assert.ErrorContains(t, db.WithContext(ctx).Begin(&sql.TxOptions{Isolation: sql.LevelSerializable}).Error, "more isolated")
 			return nil

@@ -17,9 +17,11 @@ import (
 	"github.com/uptrace/bun"
 	"github.com/uptrace/bun/dialect/pgdialect"
 	_ "github.com/uptrace/bun/driver/pgdriver"
+	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/watermill-outbox/outbox/examples/orms/joingorm"
 	"github.com/watermill-outbox/outbox/examples/orms/withbun"
 	"github.com/watermill-outbox/outbox/examples/orms/withent"
 	"github.com/watermill-outbox/outbox/examples/orms/withent/ent"
@@ -52,6 +54,8 @@ type rig struct {
 var recipes = map[string]func(*rig){
 	"gorm":                 func(r *rig) { r.useGORM(gorm.Config{}) },
 	"gorm with prepared":   func(r *rig) { r.useGORM(gorm.Config{PrepareStmt: true}) },
+	"gorm joined":          func(r *rig) { r.joinGORM(gorm.Config{}) },
+	"gorm joined prepared": func(r *rig) { r.joinGORM(gorm.Config{PrepareStmt: true}) },
 	"bun":                  func(r *rig) { r.useBun("pgx") },
 	"bun with its driver":  func(r *rig) { r.useBun("pg") },
 	"sqlx":                 func(r *rig) { r.useSQLX() },
@@ -90,9 +94,17 @@ func (r *rig) open(driver string) *sql.DB {
 
 func (r *rig) useGORM(config gorm.Config) *gorm.DB {
 	config.Logger = logger.Discard
-	db := must(withgorm.Open(r.open("pgx"), &config))
+	db := must(gorm.Open(postgres.New(postgres.Config{Conn: r.open("pgx")}), &config))
 	r.place = func(ctx context.Context, item string) error { return withgorm.PlaceOrder(ctx, db, r.pub, item) }
 	r.save = func(ctx context.Context, item string) error { return withgorm.SaveOrder(ctx, db, item) }
+	return db
+}
+
+func (r *rig) joinGORM(config gorm.Config) *gorm.DB {
+	config.Logger = logger.Discard
+	db := must(joingorm.Open(r.open("pgx"), &config))
+	r.place = func(ctx context.Context, item string) error { return joingorm.PlaceOrder(ctx, db, r.pub, item) }
+	r.save = func(ctx context.Context, item string) error { return joingorm.SaveOrder(ctx, db, item) }
 	return db
 }
 

@@ -14,7 +14,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/watermill-outbox/outbox"
-	"github.com/watermill-outbox/outbox/examples/orms/withgorm"
+	"github.com/watermill-outbox/outbox/examples/orms/joingorm"
 	"github.com/watermill-outbox/outbox/examples/orms/withsqlx"
 )
 
@@ -24,14 +24,14 @@ func TestPlainGORMWritesOutsideAndHidesItsTransaction(t *testing.T) {
 	r := newRig(t)
 	db := must(gorm.Open(postgres.New(postgres.Config{Conn: r.open("pgx")}), &gorm.Config{PrepareStmt: true}))
 	require.ErrorIs(t, r.handle(func(ctx context.Context) error {
-		require.NoError(t, withgorm.SaveOrder(ctx, db, "leaked"))
+		require.NoError(t, joingorm.SaveOrder(ctx, db, "leaked"))
 		return errBoom
 	}), errBoom)
 	assert.Equal(t, []string{"leaked"}, r.orders())
 
 	require.NoError(t, db.Transaction(func(tx *gorm.DB) error {
 		assert.Panics(t, func() { _ = tx.Statement.ConnPool.(*sql.Tx) })
-		assert.NotNil(t, withgorm.SQLTx(tx))
+		assert.NotNil(t, joingorm.SQLTx(tx))
 		return nil
 	}))
 }

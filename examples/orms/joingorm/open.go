@@ -1,4 +1,4 @@
-package withgorm
+package joingorm
 
 import (
 	"context"
