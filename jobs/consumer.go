@@ -168,6 +168,7 @@ func (c *consumer) handle(msg *message.Message) error {
 		h = c.unknown
 	}
 	_, err := h(msg)
+	// A remark shows that an error is an endpoint's, even if a shutdown has left it with no verdict.
 	if err != nil && (c.logFailures(d, err) || d.Remark() != nil) && c.ownRouter {
 		return context.Canceled // which a Router nacks without a line of its own
 	}
@@ -185,7 +186,7 @@ func (c *consumer) logFailures(d *handling.Delivery, err error) (logged bool) {
 			if len(jobs) > 1 {
 				err = errors.New(verdict.Error)
 			}
-			if job.Remark() != nil { // the failure is a customer's
+			if verdict.OfEndpoint() {
 				c.queue.worker.logger.Debug("Job failed", job.LogFields().Add(watermill.LogFields{"error": err}))
 			} else {
 				c.queue.worker.logger.Error("Job failed", err, job.LogFields())

@@ -12,6 +12,9 @@ const EndpointQueue = "outbox.endpoints"
 // With it, package admin does not count that among the operator's problems.
 const EndpointLabel = "its endpoint"
 
+// OfEndpoint reports whether a customer's endpoint is to blame, so that no error is logged.
+func (f *Failure) OfEndpoint() bool { return f.WaitsFor == EndpointLabel }
+
 // Sign is what a run shows of its tenant. The SQL function heed explains each.
 type Sign string
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/watermill-outbox/outbox"
 	"github.com/watermill-outbox/outbox/internal/handling"
-	"github.com/watermill-outbox/outbox/internal/wire"
 	"github.com/watermill-outbox/outbox/internal/worker/scheduler"
 )
 
@@ -160,7 +159,7 @@ func (w *Worker) fail(d *handling.Delivery, verdict handling.Verdict) scheduler.
 	case verdict.Dead && w.temporary():
 		w.logger.Error("Message is dropped, as a temporary subscription keeps no dead letters", errors.New(verdict.Error), d.LogFields())
 		return scheduler.Outcome{Acked: true}
-	case verdict.Dead && verdict.WaitsFor == wire.EndpointLabel: // the failure is a customer's
+	case verdict.Dead && verdict.OfEndpoint():
 		w.logger.Info("Message is a dead letter", d.LogFields().Add(watermill.LogFields{"error": verdict.Error}))
 	case verdict.Dead:
 		w.logger.Error("Message is a dead letter", errors.New(verdict.Error), d.LogFields())
