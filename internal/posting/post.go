@@ -41,7 +41,8 @@ var ErrUnsendable = errors.New("the request cannot be built")
 
 // Post follows no redirect. Its error is ErrUnsendable, the cause with which ctx ended, or a NoReplyError.
 func (t *Target) Post(callers context.Context, transport http.RoundTripper, timeout time.Duration, r Request) (Reply, error) {
-	ctx, cancel := context.WithTimeout(callers, timeout)
+	deadline := time.Now().Add(timeout)
+	ctx, cancel := context.WithDeadline(callers, deadline)
 	defer cancel()
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
@@ -58,9 +59,11 @@ func (t *Target) Post(callers context.Context, transport http.RoundTripper, time
 	if callers.Err() != nil {
 		return Reply{}, context.Cause(callers)
 	}
-	failure := &NoReplyError{Connected: connected.Load(), TimedOut: ctx.Err() != nil}
+	// The clock decides, since a dial or a handshake may give up before ctx does.
+	failure := &NoReplyError{Connected: connected.Load(), TimedOut: !time.Now().Before(deadline)}
 	if failure.TimedOut {
-		failure.text, failure.cause = fmt.Sprintf("no answer within %s: %s", timeout, ctx.Err()), ctx.Err()
+		failure.cause = context.DeadlineExceeded
+		failure.text = fmt.Sprintf("no answer within %s: %s", timeout, failure.cause)
 	} else {
 		// The client's own error quotes the URL, and the cause may quote the reply.
 		failure.cause = cmp.Or(errors.Unwrap(err), err)
