@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -57,6 +58,9 @@ func TestARestThatAnEndpointAsksForIsBounded(t *testing.T) {
 	assert.WithinDuration(t, time.Now().Add(time.Hour), r.awaitAttempts("a", 1).NextAt, 2*testdb.Patience)
 }
 
+// betweenExchanges begins a change made by hand, which a running exchange could overwrite or deadlock with.
+const betweenExchanges = `select from outbox.subscriptions order by id for no key update;`
+
 func TestAnEndpointThatIsDownIsProbedWithLongerAndLongerRests(t *testing.T) {
 	r := newRig(t)
 	r.answer("a", status(http.StatusBadGateway))
@@ -71,14 +75,14 @@ func TestAnEndpointThatIsDownIsProbedWithLongerAndLongerRests(t *testing.T) {
 		assert.GreaterOrEqual(t, times[i].Sub(times[i-1]), 750*time.Millisecond, "the rest before request %d", i+1)
 	}
 
-	r.Exec(`update outbox.tenants set failing_since = failing_since - interval '1 hour'`)
+	r.Exec(betweenExchanges + `update outbox.tenants set failing_since = failing_since - interval '1 hour'`)
 	r.Await(`select rests_until between now() + interval '2 minutes' and now() + interval '5 minutes' from outbox.tenants where name = 'a'`)
 	failed := len(r.seen("a"))
 	r.passBy()
 	require.Len(t, r.seen("a"), failed)
 
 	r.answer("a", nil)
-	r.Exec(`update outbox.tenants set rests_until = now(), probe_at = now() where name = 'a'`)
+	r.Exec(betweenExchanges + `update outbox.tenants set rests_until = now(), probe_at = now() where name = 'a'`)
 	r.await("the backlog", func() bool { return r.states("a")[endpoints.Delivered] == 200-failed })
 	assert.Len(t, r.seen("a"), 200, "those that failed keep to their schedules")
 }
@@ -91,9 +95,13 @@ func TestOldMessagesThatAnEndpointCannotTakeDoNotKeepItDown(t *testing.T) {
 		}
 	})
 	r.start(endpoints.Config{Limits: oneAtATime})
+	var poison []*message.Message
 	for i := range 500 {
-		r.publish(event(fmt.Sprint("poison", i), "", "a"))
+		poison = append(poison, event(fmt.Sprint("poison", i), "", "a"))
 	}
+	r.publish(poison...)
+	// Batches are fanned out side by side, and the good one must be the newest.
+	r.Await(`select count(*) = 500 from outbox.deliveries where tenant = 'a'`)
 	r.awaitDown("a")
 	r.publish(event("good", "", "a"))
 	r.await("the good one", func() bool { return r.states("a")[endpoints.Delivered] == 1 })
@@ -163,7 +171,7 @@ func TestCustomersFailuresAreNoProblemOfTheOperators(t *testing.T) {
 	r.awaitDown("down")
 	r.await("a failure", func() bool { return r.states("picky")[endpoints.Failed] == 1 })
 	r.passBy()
-	r.Exec(`
+	r.Exec(betweenExchanges + `
 		update outbox.messages set published_at = published_at - interval '5 minutes';
 		update outbox.deliveries set failed_at = failed_at - interval '5 minutes', due_at = due_at - interval '5 minutes';
 		update outbox.history set at = at - interval '5 minutes';
@@ -212,7 +220,7 @@ func TestAfterTwoCrashesNobodyWaitsForAnEndpointThatHangs(t *testing.T) {
 	r := newRig(t)
 	r.answer("slow", hang)
 	r.answer("quick", hang)
-	r.start(endpoints.Config{Timeout: time.Hour, Lease: 3 * time.Second})
+	r.start(endpoints.Config{Timeout: time.Hour})
 	r.publishMany(1, "slow")
 	r.awaitRequests("slow", 1)
 	r.publishMany(1, "quick")

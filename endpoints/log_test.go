@@ -86,7 +86,7 @@ func TestTheLogIsPagedAcrossBucketsAndHasOneEndpointsDeliveriesAlone(t *testing.
 func TestTheLogShowsAnAttemptThatACrashCutShort(t *testing.T) {
 	r := newRig(t)
 	r.answer("a", hang)
-	r.start(endpoints.Config{Timeout: time.Hour, Lease: 3 * time.Second})
+	r.start(endpoints.Config{Timeout: time.Hour})
 	r.publishMany(1, "a")
 	r.awaitRequests("a", 1)
 	r.answer("a", nil)

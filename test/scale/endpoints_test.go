@@ -45,6 +45,9 @@ func TestEndpointsThatAreDownCostAHealthyOneNothing(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		ended := make(chan error)
 		go func() { ended <- sender.Run(ctx) }()
+		for n := 2000; n < size; n += 2000 { // each wait is for progress, however slow the machine
+			r.Await(`select count(*) >= $1 from outbox.deliveries where tenant is not null`, n)
+		}
 		r.Await(`select count(*) = $1 from outbox.deliveries where tenant is not null and state <> 'leased'`, size)
 		r.Await(`select bool_and(asked_until is not null and running = 0) from outbox.tenants`)
 		r.Exec("vacuum analyze")
