@@ -9,6 +9,7 @@ import (
 )
 
 func TestJudgingHealthIsLinear(t *testing.T) {
+	t.Parallel()
 	assertLinear(t, 20_000, func(r *rig, size int) (func() (int64, error), int) {
 		// A dashboard's connections were opened while the tables were empty.
 		r.Exec("vacuum analyze")

@@ -100,6 +100,7 @@ func BenchmarkLastAttempts(b *testing.B) {
 }
 
 func TestJobsCostNoMoreBesideManyRequestsAndHistories(t *testing.T) {
+	t.Parallel()
 	var buffers []int
 	atSizes(t, []int{20_000, 200_000}, func(t *testing.T, r *rig, size int) {
 		job := jobs.Define("job", nothing, jobs.Config{})

@@ -61,6 +61,7 @@ func (r *rig) park(subscription, state, dueAt, failedAt string) {
 }
 
 func TestDiscardingBlockedMessagesIsLinear(t *testing.T) {
+	t.Parallel()
 	assertLinear(t, 100_000, func(r *rig, keys int) (func() (int64, error), int) {
 		r.fill("topic.1.a", 2*keys, fmt.Sprint("n % ", keys), "null")
 		r.subscribeMany(1)
@@ -72,6 +73,7 @@ func TestDiscardingBlockedMessagesIsLinear(t *testing.T) {
 }
 
 func TestRunningRetriesInAllSubscriptionsIsLinear(t *testing.T) {
+	t.Parallel()
 	const each = 200 // of which one has failed
 	assertLinear(t, 1000, func(r *rig, subscriptions int) (func() (int64, error), int) {
 		r.fill("t", each*subscriptions, "''", "null")

@@ -28,6 +28,7 @@ func (r *rig) fillOutcomes(n int) {
 }
 
 func TestASearchByOutcomeReadsLittleOfALongHistory(t *testing.T) {
+	t.Parallel()
 	filters := map[string]admin.Filter{
 		"done":       {State: admin.Done},
 		"succeeded":  {Outcome: admin.Succeeded},
