@@ -32,8 +32,13 @@ const (
 	patience = time.Minute
 )
 
-// The machine never crashes, so a write that has reached it is as good as flushed.
-var settings = []string{"fsync=off", "full_page_writes=off", "max_connections=200", "wal_keep_size=256MB", "wal_retrieve_retry_interval=100ms"}
+var settings = []string{
+	// The machine never crashes, so a write that has reached it is as good as flushed.
+	"fsync=off", "full_page_writes=off",
+	// The server seldom stays up for the default minute, and so would never vacuum.
+	"autovacuum_naptime=1s",
+	"max_connections=200", "wal_keep_size=256MB", "wal_retrieve_retry_interval=100ms",
+}
 
 // workload is what the processes do.
 type workload struct {
